@@ -31,10 +31,14 @@ export interface Peer {
   kill(): Promise<void>;
 }
 
-/** Another process with the same stack. Give it `stack.options`, whose URLs are filled in. */
-export async function startPeer(options: StackOptions): Promise<Peer> {
+/**
+ * Another process with the same stack. Give it `stack.options`, whose URLs are filled in.
+ * It runs the library's source, or the built package in the folder `build`.
+ */
+export async function startPeer(options: StackOptions, build?: string): Promise<Peer> {
   const child = fork(require.resolve('./peer-main'), [JSON.stringify(options)], {
     execArgv: ['--expose-gc', '-r', require.resolve('./register.cjs')],
+    env: { ...process.env, LIBRARY_BUILD: build },
   });
   const exited = once(child, 'exit').then(([code]) => code as number | null);
   const gone = exited.then((code) => Promise.reject(new Error(`The peer exited with ${code ?? child.signalCode}.`)));

@@ -7,7 +7,8 @@ const path = require('node:path');
 
 const root = path.join(__dirname, '..', '..');
 const cache = path.join(root, 'node_modules', '.cache', 'transpiled');
-const manifest = require(path.join(root, 'package.json'));
+const build = process.env.LIBRARY_BUILD;
+const manifest = require(path.join(build ?? root, 'package.json'));
 const compilerVersion = require('typescript/package.json').version;
 fs.mkdirSync(cache, { recursive: true });
 process.setSourceMapsEnabled(true);
@@ -36,13 +37,16 @@ require.extensions['.ts'] = (module, fileName) => {
   module._compile(fs.readFileSync(cached, 'utf8'), fileName, 'commonjs');
 };
 
-// The package's own name leads to its source. PEERS=oldest swaps in the oldest supported majors.
+// The package's own name leads to its source, or to the built package in the folder LIBRARY_BUILD.
+// PEERS=oldest swaps in the oldest supported majors.
 const aliases = new Map(
   Object.entries(manifest.exports)
     .filter(([, target]) => target.default)
     .map(([entry, target]) => [
       path.posix.join(manifest.name, entry),
-      path.join(root, target.default.replace('dist', 'src').replace(/\.js$/, '.ts')),
+      build
+        ? path.join(build, target.default)
+        : path.join(root, target.default.replace('dist', 'src').replace(/\.js$/, '.ts')),
     ]),
 );
 const oldest = process.env.PEERS === 'oldest' ? { typeorm: 'typeorm-0.3', ioredis: 'ioredis-5' } : {};

@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { join } from 'node:path';
 
 /** The first release, which is format version 1. */
@@ -24,4 +25,11 @@ export function buildRelease(): string {
   if (existsSync(folder)) rmSync(scratch, { recursive: true });
   else renameSync(scratch, folder);
   return folder;
+}
+
+/** An entry of the released build, such as `locked-transactional/redis`. */
+export function requireReleased(entry: string) {
+  const folder = buildRelease();
+  const load = createRequire(join(folder, 'package.json'));
+  return load(load('./package.json').exports[entry.replace('locked-transactional', '.')].default);
 }

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Redis from 'ioredis';
 import { configure, type Config, type Defaults, type Handle, type LockEvent } from 'locked-transactional';
-import { redisLocks } from 'locked-transactional/redis';
+import { redisLocks, redlock } from 'locked-transactional/redis';
 import type { Backend, Dialect } from './backends/backend';
 import { urlOf } from './shared-servers';
 
@@ -19,6 +19,8 @@ export interface StackOptions extends Target {
   url?: string;
   /** True for the shared server, or a URL. */
   redis?: boolean | string;
+  /** The URLs of more servers, which make a redlock with `redis`. */
+  redlock?: string[];
   cls?: boolean;
   poolSize?: number;
   guard?: boolean;
@@ -67,8 +69,10 @@ export async function openStack(given: StackOptions): Promise<Stack> {
   const options = { ...given, url, redis: given.redis === true ? await urlOf('redis') : given.redis };
   const { orm, dialect, poolSize = 10, guard = true, defaults } = options;
   const backend: Backend = await require(`./backends/${orm}`).open({ dialect, url, poolSize, guard });
-  const redis = options.redis ? new Redis(options.redis).on('error', () => {}) : undefined;
-  const locks = redis && redisLocks(redis);
+  const connect = (url: string) => new Redis(url).on('error', () => {});
+  const redis = options.redis ? connect(options.redis) : undefined;
+  const others = options.redlock?.map(connect);
+  const locks = redis && (others ? redlock([redis, ...others]) : redisLocks(redis));
   const storage = options.cls ? require('locked-transactional/cls-hooked').clsHookedStorage() : undefined;
   const events: LockEvent[] = [];
   const handle = configure({
@@ -80,7 +84,7 @@ export async function openStack(given: StackOptions): Promise<Stack> {
   });
   const close = async () => {
     await handle.close();
-    redis?.disconnect();
+    for (const client of [redis, ...(others ?? [])]) client?.disconnect();
     await backend.close();
   };
   return { ...backend, options, redis, locks, storage, handle, events, close };

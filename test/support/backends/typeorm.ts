@@ -14,7 +14,10 @@ export function connectionOptions({ dialect, url, poolSize }: Omit<BackendOption
   return { type: dialect, url, poolSize };
 }
 
-export async function open(options: BackendOptions): Promise<Backend & { dataSource: DataSource }> {
+export async function open(
+  options: BackendOptions,
+  adapt = typeormDatabase,
+): Promise<Backend & { dataSource: DataSource }> {
   const dataSource = await new DataSource({ ...connectionOptions(options), entities: [Counter] }).initialize();
   await dataSource.query(COUNTER_TABLE);
   // Obtained before the adapter exists, as an application's often are.
@@ -22,7 +25,7 @@ export async function open(options: BackendOptions): Promise<Backend & { dataSou
   const { manager } = dataSource;
   return {
     dataSource,
-    database: typeormDatabase(dataSource, { guard: options.guard }),
+    database: adapt(dataSource, { guard: options.guard }),
     rows: {
       insert: (id, value) => counters.insert({ id, value }),
       update: (id, value) => manager.update(Counter, { id }, { value }),
