@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { auditAnswers, auditMoney } from './audit';
+import { auditAnswers, auditAttempts, auditMoney, auditStyles } from './audit';
 import { ACCOUNTS, CALL_LIMIT_MS, OPENING_BALANCE } from './bank';
 
 describe('the audit of a chaos run', () => {
@@ -22,6 +22,20 @@ describe('the audit of a chaos run', () => {
 
   it('finds a lost update even if the total is right', () => {
     expect(auditMoney(balances(), [transfer])).to.have.length(2);
+  });
+
+  it('compares audit rows with what their calls were told', () => {
+    const complaints = (audit: string) =>
+      [[], [transfer]].map((attempts) => auditAttempts([call({ audit })], attempts).length);
+    expect(complaints('done')).to.deep.equal([1, 0]);
+    expect(complaints('LockLostError')).to.deep.equal([0, 1]);
+    expect(complaints('CommitUnknownError')).to.deep.equal([0, 0]);
+  });
+
+  it('finds a style that never works', () => {
+    const refused = Array(30).fill(call({ style: 'child', answer: 'LockLostError' }));
+    expect(auditStyles([...refused, call({ style: 'plain' })])).to.have.length(1);
+    expect(auditStyles([...refused, call({ style: 'child' })])).to.deep.equal([]);
   });
 
   const WRONG = {

@@ -38,3 +38,33 @@ export function auditAnswers(calls: (Entry & { killed: boolean })[], history: Tr
   };
   return Object.entries(checks).flatMap(([what, items]) => complain(what, items));
 }
+
+/** Audit rows that differ from what their calls were told. */
+export function auditAttempts(calls: Entry[], attempts: { id: string }[]): string[] {
+  const stored = new Set(attempts.map(({ id }) => id));
+  const done = calls.filter(({ audit }) => audit === 'done');
+  const failed = calls.filter(({ audit }) => audit && audit !== 'done' && audit !== 'CommitUnknownError');
+  return [
+    ...complain(
+      'audit rows were told "done" and are not stored',
+      done.filter(({ id }) => !stored.has(id)),
+    ),
+    ...complain(
+      'audit rows were told "failed" and are stored',
+      failed.filter(({ id }) => stored.has(id)),
+    ),
+  ];
+}
+
+/** So many calls of one style do not all fail by chance. */
+const ENOUGH_CALLS = 30;
+
+/** Styles that are always refused, which loses no money and would otherwise pass. */
+export function auditStyles(calls: Entry[]): string[] {
+  const styles = [...new Set(calls.flatMap(({ style }) => style ?? []))];
+  return styles.flatMap((style) => {
+    const own = calls.filter((call) => call.style === style);
+    const works = own.some(({ answer, audit = 'done' }) => answer === 'done' && audit === 'done');
+    return works || own.length < ENOUGH_CALLS ? [] : complain('calls of one style were made and none was done', own);
+  });
+}

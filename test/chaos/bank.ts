@@ -38,6 +38,7 @@ export class Bank {
     await this.query(
       'CREATE TABLE transfer (place serial PRIMARY KEY, id text UNIQUE, payer text, payee text, amount integer)',
     );
+    await this.query('CREATE TABLE attempt (id text PRIMARY KEY)');
   }
 
   async balances(): Promise<Map<string, number>> {
@@ -47,6 +48,11 @@ export class Bank {
 
   history(): Promise<Transfer[]> {
     return this.query('SELECT id, payer, payee, amount FROM transfer');
+  }
+
+  /** The audit rows, which record a transfer whether or not it is stored. */
+  attempts(): Promise<{ id: string }[]> {
+    return this.query('SELECT id FROM attempt');
   }
 
   async lastPlace(): Promise<number> {

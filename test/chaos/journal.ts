@@ -3,8 +3,12 @@ import { openSync, readFileSync, writeSync } from 'node:fs';
 /** A call as its caller saw it. It has no answer if the worker was killed first. */
 export interface Entry {
   id: string;
-  /** `done`, or the name of the error. */
+  /** The way in which the transfer was made. */
+  style?: string;
+  /** `done`, or the name of the error, as told to the call that wrote the transfer. */
   answer?: string;
+  /** The same for its audit row, if it began one. */
+  audit?: string;
   answeredAt?: number;
   /** Without the time for which the worker was frozen. */
   tookMs?: number;

@@ -4,12 +4,12 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { startProxy } from '../support/proxy';
 import { startOwnServer, type ServerKind } from '../support/servers';
-import { auditAnswers, auditMoney } from './audit';
+import { auditAnswers, auditAttempts, auditMoney, auditStyles } from './audit';
 import { Bank, LEASE_MS, TIMEOUT_MS, WAIT_MS } from './bank';
 import { Crew } from './crew';
 import { parseOptions, USAGE, type Options } from './options';
 import { Random } from './random';
-import { report } from './report';
+import { report, reportStyles } from './report';
 import { strikeAtRandom } from './run';
 
 const WORKERS = 3;
@@ -49,8 +49,10 @@ async function chaos({ seconds, seed, orm, guard, batch }: Options): Promise<str
   const calls = crew.calls();
   const history = await bank.history();
   const lostUpdates = auditMoney(await bank.balances(), history);
-  console.log(`${report(strikes, calls)}\n\n${calls.length} calls, ${history.length} transfers stored.`);
+  console.log(`${report(strikes, calls)}\n\n${reportStyles(calls)}\n`);
+  console.log(`${calls.length} calls, ${history.length} transfers stored.`);
   problems.push(...crew.problems, ...auditAnswers(calls, history));
+  problems.push(...auditAttempts(calls, await bank.attempts()), ...auditStyles(calls));
   if (lostUpdates.length === 0) console.log('Money is conserved, and every balance matches its history.');
   if (guard) return [...lostUpdates, ...problems];
   if (lostUpdates.length === 0)

@@ -35,3 +35,12 @@ export function report(strikes: Strike[], calls: Entry[]): string {
   const pad = (cell: string, column: number) => (column === 0 ? cell.padEnd(width(0)) : cell.padStart(width(column)));
   return rows.map((cells) => [...cells.slice(0, -1).map(pad), cells.at(-1)].join('  ')).join('\n');
 }
+
+/** A line for each way of making a transfer, with its answers. */
+export function reportStyles(calls: Entry[]): string {
+  const styles = [...new Set(calls.flatMap(({ style }) => style ?? []))].sort();
+  const width = Math.max(...styles.map(({ length }) => length));
+  return styles
+    .map((style) => `${style.padEnd(width)}  ${tally(calls.filter((call) => call.style === style))}`)
+    .join('\n');
+}

@@ -38,11 +38,9 @@ async function main({ name, seed, journal, batch, stack: options }: WorkerOption
       const startedAt = awakeMs();
       let hooks = 0;
       note({ id });
-      const answer = await transfer(stack, random, id, batch, () => (hooks += 1)).then(
-        () => 'done',
-        (error: Error) => error.name,
-      );
-      note({ id, answer, hooks, answeredAt: Date.now(), tookMs: Math.round(awakeMs() - startedAt) });
+      const { style, answer, audit } = await transfer(stack, random, id, batch, () => (hooks += 1));
+      const times = { answeredAt: Date.now(), tookMs: Math.round(awakeMs() - startedAt) };
+      note({ id, style, answer, hooks, ...times, audit: await audit });
       if (answer !== 'done' && answer !== 'Declined') await sleep(50);
     }
   };
