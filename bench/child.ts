@@ -14,6 +14,10 @@ export function answerOf<T>(child: ChildProcess): Promise<T> {
 // A process that rests between its slices would drop its compiled code, and compile it again in another's slice.
 const execArgv = [...process.execArgv, '--no-memory-reducer'];
 
-export function startChild(file: string, argument: unknown): ChildProcess {
-  return fork(require.resolve(file), [JSON.stringify(argument)], { execArgv });
+/** It runs the library's source, or the built package in the folder `build`. */
+export function startChild(file: string, argument: unknown, build?: string): ChildProcess {
+  return fork(require.resolve(file), [JSON.stringify(argument)], {
+    execArgv,
+    env: { ...process.env, LIBRARY_BUILD: build },
+  });
 }

@@ -1,7 +1,8 @@
 import type { ChildProcess } from 'node:child_process';
 import { answerOf, startChild } from './child';
+import type { Contender } from './loads';
 import { PRODUCTS } from './shop';
-import type { Subject, Urls } from './subjects';
+import type { Urls } from './subjects';
 import type { Order } from './worker';
 
 const WARM_UP_LIMIT_MS = 20_000;
@@ -11,6 +12,8 @@ export function sell(workers: ChildProcess[], order: Order): Promise<number[][]>
   return Promise.all(workers.map((worker) => (worker.send(order), answerOf<number[]>(worker))));
 }
 
+const nameOf = ({ subject, build = 'source' }: Contender) => `${subject} from ${build}`;
+
 /** The processes of a run. Warming one takes seconds, so each serves its subject in every load. */
 export class Crew {
   private readonly children: ChildProcess[] = [];
@@ -18,12 +21,13 @@ export class Crew {
 
   constructor(private readonly warmUpSales: number) {}
 
-  async team(subject: Subject, size: number, urls: Urls): Promise<ChildProcess[]> {
-    const name = `${subject} at ${urls.postgres}`;
+  async team(contender: Contender, urls: Urls): Promise<ChildProcess[]> {
+    const { subject, processes: size, build } = contender;
+    const name = `${nameOf(contender)} at ${urls.postgres}`;
     const team = this.teams.get(name) ?? [];
     this.teams.set(name, team);
     const recruits = Array.from({ length: Math.max(0, size - team.length) }, () =>
-      this.start('./worker', { subject, urls }),
+      this.start('./worker', { subject, urls }, build),
     );
     await Promise.all(recruits.map((worker) => answerOf(worker).then(() => this.warmUp(worker))));
     team.push(...recruits);
@@ -35,9 +39,9 @@ export class Crew {
   }
 
   /** Their connections would use up the server's. */
-  dismissAllBut(subjects: Subject[]): void {
+  dismissAllBut(contenders: Contender[]): void {
     for (const [name, team] of this.teams) {
-      if (subjects.some((subject) => name.startsWith(`${subject} at `))) continue;
+      if (contenders.some((contender) => name.startsWith(`${nameOf(contender)} at `))) continue;
       for (const worker of team) worker.kill();
       this.teams.delete(name);
     }
@@ -47,8 +51,8 @@ export class Crew {
     for (const child of this.children) child.kill();
   }
 
-  private start(file: string, argument: unknown): ChildProcess {
-    this.children.push(startChild(file, argument));
+  private start(file: string, argument: unknown, build?: string): ChildProcess {
+    this.children.push(startChild(file, argument, build));
     return this.children.at(-1)!;
   }
 

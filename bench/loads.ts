@@ -9,6 +9,8 @@ export interface Contender {
   /** How many products are sold. Each has its own key, unless there is a `globalKey`. */
   products: number;
   globalKey?: boolean;
+  /** The folder of a built package, to run in place of the source. */
+  build?: string;
 }
 
 export interface Load {
@@ -20,7 +22,7 @@ export interface Load {
   delayMs?: number;
 }
 
-const OURS = 'locked-transactional';
+export const OURS = 'locked-transactional';
 const PEERS: Subject[] = [
   'redis-semaphore',
   'redis-semaphore, 1 ms retry',

@@ -5,6 +5,7 @@ import { parseArgs } from 'node:util';
 import Redis from 'ioredis';
 import { runGenerator } from '../test/support/prisma/generate';
 import { startServer } from '../test/support/servers';
+import { comparisonTable, pairUp } from './against-release';
 import { chart } from './chart';
 import { Crew } from './crew';
 import { LOADS, type Load } from './loads';
@@ -15,8 +16,15 @@ import { targetTable } from './targets';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '9' }, smoke: { type: 'boolean' }, write: { type: 'boolean' } },
+  options: {
+    rounds: { type: 'string', default: '9' },
+    smoke: { type: 'boolean' },
+    write: { type: 'boolean' },
+    'against-release': { type: 'boolean' },
+  },
 });
+
+const againstRelease = values['against-release'];
 
 const plan: Plan = values.smoke
   ? { rounds: 1, practiceRounds: 0, sliceMs: 150, warmUpSales: 0 }
@@ -28,7 +36,9 @@ function chosenLoads(): Load[] {
   if (unknown) throw new Error(`There is no load ${unknown}. Choose from ${ids.join(', ')}.`);
   if (!Number.isInteger(plan.rounds) || plan.rounds < 1) throw new Error('--rounds takes a whole number from 1.');
   if (values.write && positionals.length > 0) throw new Error('--write replaces every table, so it runs every load.');
-  return LOADS.filter(({ id }) => positionals.length === 0 || positionals.includes(id));
+  if (values.write && againstRelease) throw new Error('--against-release makes no tables for --write.');
+  const loads = LOADS.filter(({ id }) => positionals.length === 0 || positionals.includes(id));
+  return againstRelease ? pairUp(loads) : loads;
 }
 
 async function describeMachine({ dataSource, redis }: Observers): Promise<string> {
@@ -67,11 +77,11 @@ async function main() {
     console.log(machine);
     const results: Result[] = [];
     for (const [index, load] of loads.entries()) {
-      crew.dismissAllBut(loads.slice(index).flatMap(({ contenders }) => contenders.map(({ subject }) => subject)));
+      crew.dismissAllBut(loads.slice(index).flatMap(({ contenders }) => contenders));
       results.push(summarize(load, await measure(load, plan, crew, observers)));
-      console.log(resultTable(results.at(-1)!));
+      console.log((againstRelease ? comparisonTable : resultTable)(results.at(-1)!));
     }
-    if (!values.smoke) console.log(targetTable(results));
+    if (!values.smoke && !againstRelease) console.log(targetTable(results));
     if (values.write) writeDocs(machine, results);
     const losing = results.flatMap(({ rows }) => rows).find(({ label, lost }) => lost !== 0 && label !== 'no lock');
     if (losing) throw new Error(`${losing.label} lost ${losing.lost} updates.`);

@@ -61,7 +61,7 @@ export async function measure(
   const { delayMs, contenders } = load;
   const urls = delayMs ? await crew.delayed(observers.urls, delayMs) : observers.urls;
   const teams: ChildProcess[][] = [];
-  for (const { subject, processes } of contenders) teams.push(await crew.team(subject, processes, urls));
+  for (const contender of contenders) teams.push(await crew.team(contender, urls));
   await stockShop(observers.dataSource);
   const slices = new Map(contenders.map((contender) => [contender, [] as Slice[]]));
   for (let round = -plan.practiceRounds; round < plan.rounds; round += 1) {

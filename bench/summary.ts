@@ -59,12 +59,16 @@ export function markdownTable(head: string[], body: (string | number)[][]): stri
   return [rows[0], widths.map((width) => '-'.repeat(width)), ...rows.slice(1)].map(line).join('\n');
 }
 
+export function formatRatio({ low, median, high }: Row['ratio']): string {
+  return `${median.toFixed(2)} (${low.toFixed(2)}–${high.toFixed(2)})`;
+}
+
 export function resultTable({ load, rows }: Result): string {
   const head = ['Subject', 'Sales/s', 'Ratio (quartiles)', 'p99 ms', 'Redis commands', 'Shares, %', 'Lost'];
   const body = rows.map(({ label, perSecond, ratio, p99Ms, commandsPerCall, shares, lost }) => [
     label,
     Math.round(perSecond),
-    `${ratio.median.toFixed(2)} (${ratio.low.toFixed(2)}–${ratio.high.toFixed(2)})`,
+    formatRatio(ratio),
     p99Ms.toFixed(p99Ms < 10 ? 1 : 0),
     commandsPerCall.toFixed(1),
     shares.map((share) => Math.round(share * 100)).join(' '),
