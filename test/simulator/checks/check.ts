@@ -1,0 +1,36 @@
+import type { Failure } from '../failure';
+import { nameOf, type History } from '../programs/history';
+import { checkAnswers } from './answers';
+import type { Evidence } from './evidence';
+import { checkExclusion } from './exclusion';
+import { checkCalmRun, checkWorkAfterLoss } from './lost-locks';
+
+const MISTAKES = ['TypeError', 'RangeError', 'ReferenceError', 'SyntaxError', 'AssertionError'];
+
+function isMistake(error: unknown): boolean {
+  return error instanceof Error && (MISTAKES.includes(error.name) || isMistake(error.cause));
+}
+
+/** Every error that a program is meant to see has a class of its own. */
+function* checkErrors({ errors }: History): Generator<Failure> {
+  for (const error of errors) {
+    if (error instanceof Error && error.name !== 'Error' && !isMistake(error)) continue;
+    const causes = [];
+    for (let each = error; each !== undefined; each = (each as Error)?.cause)
+      causes.push((each as Error)?.stack ?? each);
+    yield { kind: 'unexpected error', detail: causes.join('\ncaused by ') };
+  }
+}
+
+/** Judges a finished run by what its program saw, the gravest failure first. */
+export function check(history: History, evidence: Evidence): Failure[] {
+  const pending = [...history.calls, ...history.statements].filter(({ answer }) => !answer);
+  return [
+    ...checkErrors(history),
+    ...checkExclusion(history, evidence),
+    ...checkAnswers(history, evidence),
+    ...checkWorkAfterLoss(history),
+    ...(pending.length > 0 ? [{ kind: 'never settled', detail: pending.map(nameOf).join(', ') } as const] : []),
+    ...checkCalmRun(history, evidence),
+  ];
+}

@@ -1,0 +1,55 @@
+import { describeError, type Failure } from '../failure';
+import { errorName, hasJoined, nameOf, type Call, type History, type Holder } from '../programs/history';
+import type { Evidence } from './evidence';
+
+const GIVEN_UP = ['TransactionTimeoutError', 'LockLostError'];
+
+/** Whether the holder's transaction was answered with a timeout or a lost lock before `at`, while its method ran. */
+function wasLost({ first, transaction, call }: Holder, at: number): boolean {
+  const answer = transaction?.owner.answer;
+  if (!first || !answer || !GIVEN_UP.includes(errorName(answer) ?? '')) return false;
+  return answer.at < at && answer.at < (call.methodEnd?.at ?? Infinity);
+}
+
+/** Nothing is sent, not even BEGIN, for code that relies on a key which its holder has been told is gone. */
+export function* checkWorkAfterLoss(history: History): Generator<Failure> {
+  const kind = 'work after a lost lock';
+  for (const statement of history.statements) {
+    const lost = statement.covered.find((holder) => wasLost(holder, statement.sentAt ?? 0));
+    if (lost) yield { kind, detail: `${nameOf(statement)} was sent after ${nameOf(lost.call)} had lost ${lost.key}` };
+  }
+  for (const call of history.calls.filter((each) => each.transaction?.owner === each)) {
+    const lost = call.relies?.sure.find((holder) => wasLost(holder, call.madeAt));
+    if (lost)
+      yield { kind, detail: `${nameOf(call)} began a transaction after ${nameOf(lost.call)} had lost ${lost.key}` };
+  }
+}
+
+/** A joined call that took a key loses it if the transaction rolls back under it. */
+function mayHaveLostKey(call: Call): boolean {
+  if (call.step.keys.length === 0 || !call.relies || !call.scope) return false;
+  if (!call.transaction) return true;
+  const { answer, methodEnd } = call.transaction.owner;
+  return hasJoined(call) && !!answer?.failed && (methodEnd?.at ?? 0) < (call.methodEnd?.at ?? Infinity);
+}
+
+/** While nothing goes wrong no lock is lost, and every audit is stored. */
+export function* checkCalmRun(history: History, evidence: Evidence): Generator<Failure> {
+  const { calls, statements } = history;
+  const timedOut = calls.some(({ answer }) => errorName(answer) === 'TransactionTimeoutError');
+  if (evidence.troubled || timedOut || calls.some(mayHaveLostKey)) return;
+  const lost = [...statements, ...calls].find(({ answer }) => errorName(answer) === 'LockLostError');
+  if (lost)
+    yield { kind: 'needless LockLostError', detail: `${nameOf(lost)} got ${describeError(lost.answer!.error)}` };
+
+  // Transactions that await a second connection can exhaust a small pool, and so can those that wait for a key.
+  const waitedInVain = calls.some(
+    ({ step, answer }) => step.keys.length > 0 && errorName(answer) === 'LockTimeoutError',
+  );
+  const starved = evidence.smallPool && (history.secondConnections().length > 0 || waitedInVain);
+  for (const call of calls) {
+    if (!call.step.audit || !call.answer?.failed || errorName(call.answer) === 'SqlError') continue;
+    if (starved && errorName(call.answer) === 'LockTimeoutError') continue;
+    yield { kind: 'failed audit', detail: `${nameOf(call)} got ${describeError(call.answer.error)}` };
+  }
+}

@@ -1,0 +1,135 @@
+import { rowLock } from './locks';
+import { keyOfGuard, SqlError, UnknownSql, type Result, type RowStatement } from './server';
+import { Session, type Message, type Work } from './session';
+
+const LOCK_CALLS = /(GET|RELEASE)_LOCK\(SHA2\(.*?'(\w{64})'\), 256\)(?:, (\d+))?/g;
+const KNOWN_FUNCTIONS =
+  /^(GET_LOCK|RELEASE_LOCK|SHA2|CONCAT|CONCAT_WS|IFNULL|GREATEST|TIMESTAMPDIFF|NOW|SYSDATE|CAST|DATABASE|MAX_EXECUTION_TIME)\($/;
+
+/** MySQL with InnoDB, as far as it decides when a guard is held. */
+export class MysqlSession extends Session {
+  #isolation = '';
+  #nextIsolation: string | undefined;
+  /** Undefined while it is the server's own, which is hours. */
+  #waitTimeout: number | undefined;
+  #savedWaitTimeout: number | undefined;
+
+  override leftovers(): string[] {
+    const changed = this.alive && (this.#waitTimeout !== undefined || this.#nextIsolation !== undefined);
+    return [...super.leftovers(), ...(changed ? ['a changed wait_timeout or isolation level'] : [])];
+  }
+
+  /** The driver sends one statement at a time. */
+  protected *execute(message: Message): Work<Result> {
+    this.log?.(Object.values(message).join(' '));
+    if (!('verb' in message)) return { rows: yield* this.#run(message[0]) };
+    if (this.levels.length > 0) {
+      if (this.server.faultAt('statement')) this.#rollBackVictim();
+      return { rows: yield* this.#access(message) };
+    }
+    this.#begin();
+    try {
+      const rows = yield* this.#access(message);
+      this.#commit();
+      return { rows };
+    } finally {
+      this.undoFrom(0);
+    }
+  }
+
+  protected eviction() {
+    if (this.#waitTimeout === undefined) return undefined;
+    // MySQL says why, and MariaDB just closes the socket.
+    const error = () => (this.id % 2 === 0 ? new SqlError('4031', 'disconnected for inactivity') : undefined);
+    return { afterMs: this.#waitTimeout * 1000, error };
+  }
+
+  *#run(sql: string): Work<Result['rows']> {
+    let match;
+    if (/^START TRANSACTION( READ ONLY)?$/.test(sql)) {
+      this.#commit();
+      this.#begin();
+    } else if ((match = /^(COMMIT|ROLLBACK)( AND CHAIN)?$/.exec(sql))) {
+      if (match[1] === 'COMMIT') this.#commit();
+      else this.noteLosses();
+      this.undoFrom(0);
+      if (match[2]) this.push();
+    } else if ((match = /^SET TRANSACTION ISOLATION LEVEL (.+)$/.exec(sql))) {
+      if (this.levels.length > 0) throw new SqlError('1568', 'a transaction is in progress');
+      this.#nextIsolation = match[1];
+    } else if ((match = /^(|RELEASE |ROLLBACK TO )SAVEPOINT (\w+)$/.exec(sql))) this.#savepoint(match[1], match[2]);
+    else if (/^SHOW SESSION VARIABLES .*'transaction_isolation'/.test(sql)) {
+      return [{ Value: this.server.world.program.isolation.replace(' ', '-') }];
+    } else if (/^(SELECT |SET (@|SESSION wait_timeout))/.test(sql)) return yield* this.#evaluate(sql);
+    else throw new UnknownSql(sql);
+    return [];
+  }
+
+  #begin(): void {
+    this.#isolation = this.#nextIsolation ?? this.server.world.program.isolation;
+    this.#nextIsolation = undefined;
+    this.push();
+  }
+
+  #commit(): void {
+    if (!this.commit()) throw new SqlError('3101', 'the group rolled the transaction back');
+  }
+
+  #savepoint(verb: string, name: string): void {
+    const index = this.levels.findIndex((level) => level.name === name);
+    if (!verb) {
+      // A new savepoint replaces an older one of its name.
+      if (index >= 0) this.levels[index].name = undefined;
+      if (this.levels.length > 0) this.push(name);
+    } else if (index < 0) throw new SqlError('1305', `savepoint ${name} does not exist`);
+    else if (verb === 'RELEASE ') this.mergeFrom(index);
+    else {
+      this.undoFrom(index);
+      this.push(name);
+    }
+  }
+
+  /** Runs the lock functions of a SELECT or a SET in the order of the text, up to the first that misses. */
+  *#evaluate(sql: string): Work<Result['rows']> {
+    const { locks, world } = this.server;
+    if (sql.match(/\w+\(/g)?.some((call) => !KNOWN_FUNCTIONS.test(call))) throw new UnknownSql(sql);
+    const deadline = world.scheduler.now + Number(/MAX_EXECUTION_TIME\((\d+)/.exec(sql)?.[1] ?? Infinity);
+    for (const [, verb, guard, seconds] of sql.matchAll(LOCK_CALLS)) {
+      if (verb === 'RELEASE') {
+        locks.release(keyOfGuard(guard), this);
+        continue;
+      }
+      const timeoutMs = Math.min(Number(seconds) * 1000, deadline - world.scheduler.now);
+      const wakening = yield* this.lock(keyOfGuard(guard), timeoutMs, 0, true);
+      if (wakening === 'deadlock') throw new SqlError('3058', 'deadlock on a named lock');
+      if (wakening !== 'granted') return [{ held: 0, rolls_back: 0 }];
+    }
+    if (sql.includes('= @@SESSION.wait_timeout')) this.#savedWaitTimeout = this.#waitTimeout;
+    const limit = /SESSION wait_timeout = (\d+|CAST)/.exec(sql)?.[1];
+    if (limit) this.#waitTimeout = limit === 'CAST' ? this.#savedWaitTimeout : Number(limit);
+    return sql.startsWith('SELECT') ? [{ held: 1, rolls_back: 0 }] : [];
+  }
+
+  *#access(statement: RowStatement): Work<Result['rows']> {
+    const { row } = statement;
+    if (statement.verb === 'read') {
+      if (!this.#isolation.startsWith('READ ')) this.snapshot ??= this.server.version;
+      return [{ value: this.visible(row, this.snapshot) }];
+    }
+    if (statement.verb === 'insert' && this.server.read(row)) throw new SqlError('1062', 'duplicate entry');
+    const wakening = yield* this.lockRow(row, 0, true);
+    if (wakening === 'deadlock') this.#rollBackVictim();
+    if (wakening === 'timeout') throw new SqlError('1205', 'lock wait timeout');
+    if (wakening === 'cancelled') throw new SqlError('1317', 'query interrupted');
+    // InnoDB keeps a row's lock through a rollback to a savepoint.
+    this.levels[0].locks.push(rowLock(row));
+    this.innermost.writes.push(statement);
+    return [];
+  }
+
+  /** The whole transaction goes, and later statements commit one by one. Named locks stay. */
+  #rollBackVictim(): never {
+    this.undoFrom(0);
+    throw new SqlError('1213', 'deadlock found');
+  }
+}

@@ -1,0 +1,217 @@
+import { cancel, type Scheduled } from '../world/scheduler';
+import { SELF_WAIT_MS, type Loss } from '../world/world';
+import { isRowLock, rowLock } from './locks';
+import { SqlError, UnknownSql, type Result, type RowStatement, type Server } from './server';
+
+export type Message = readonly string[] | RowStatement;
+export type Wakening = 'granted' | 'timeout' | 'deadlock' | 'cancelled';
+/** A piece of a statement's work. It yields while it waits for a lock. */
+export type Work<T> = Generator<void, T, Wakening>;
+
+/** The transaction, or a savepoint in it, with what a rollback to it undoes. */
+export interface Level {
+  name: string | undefined;
+  writes: { row: string; value: number }[];
+  locks: string[];
+  settings: Record<string, string>;
+}
+
+/** A session's way back to its client. */
+export interface Client {
+  answer(outcome: Result | Error): void;
+  /** Without an error from the server, the socket just closes. */
+  ended(error: SqlError | undefined, losses: Loss[]): void;
+}
+
+/** The server's end of a connection: what PostgreSQL and MySQL have in common. */
+export abstract class Session {
+  readonly log: ((text: string) => void) | undefined;
+  waitingFor: string | undefined;
+  alive = true;
+  /** Empty outside a transaction. */
+  protected levels: Level[] = [];
+  protected snapshot: number | undefined;
+  #work: Work<Result> | undefined;
+  #sentAt = 0;
+  #timers: Scheduled[] = [];
+  #closing = false;
+
+  constructor(
+    protected readonly server: Server,
+    readonly id: number,
+    private readonly process: number,
+    private readonly client: Client,
+  ) {
+    const { log } = server.world;
+    this.log = log && ((text) => log(`p${process} db${id}`, text));
+  }
+
+  protected abstract execute(message: Message): Work<Result>;
+  /** How long the server lets it stay silent now, and what it then says. */
+  protected abstract eviction(): { afterMs: number; error: () => SqlError | undefined } | undefined;
+
+  receive(message: Message, sentAt: number): void {
+    if (!this.alive) return;
+    this.#clearTimers();
+    this.#sentAt = sentAt;
+    this.#work = this.execute(message);
+    this.#resume('granted');
+  }
+
+  /** The lock that it waits for is now its own. */
+  granted(): void {
+    this.waitingFor = undefined;
+    this.#clearTimers();
+    this.#after(0, () => this.#resume('granted'));
+  }
+
+  cancelStatement(): void {
+    this.#stopWaiting('cancelled');
+  }
+
+  /** The client has closed the socket at `sentAt`. A server notices that only between statements. */
+  close(sentAt: number): void {
+    this.#sentAt = sentAt;
+    if (this.#work) this.#closing = true;
+    else this.end(undefined, sentAt);
+  }
+
+  end(error: SqlError | undefined, knownAt = Infinity): void {
+    if (!this.alive) return;
+    const { locks } = this.server;
+    this.log?.(`(session ends${error ? `: ${error.message}` : ''})`);
+    this.alive = false;
+    this.#clearTimers();
+    if (this.waitingFor) locks.dequeue(this.waitingFor, this);
+    this.waitingFor = undefined;
+    this.levels = [];
+    const losses = this.noteLosses(knownAt);
+    for (const name of locks.heldBy(this)) while (locks.ownerOf(name) === this) locks.release(name, this);
+    this.client.ended(error, losses);
+  }
+
+  /** What the connection's next user should not find. */
+  leftovers(): string[] {
+    if (!this.alive) return [];
+    const locks = this.server.locks.heldBy(this).map((name) => `the lock on ${name}`);
+    return this.levels.length > 0 ? ['an open transaction', ...locks] : locks;
+  }
+
+  protected get innermost(): Level {
+    return this.levels[this.levels.length - 1];
+  }
+
+  protected push(name?: string): void {
+    this.levels.push({ name, writes: [], locks: [], settings: {} });
+  }
+
+  /** Removes the levels from `index` on, and undoes their work. */
+  protected undoFrom(index: number): void {
+    for (const { locks } of this.levels.splice(index)) for (const name of locks) this.server.locks.release(name, this);
+    if (index === 0) this.snapshot = undefined;
+  }
+
+  /** Removes the levels from `index` on, and leaves their work to the level before. */
+  protected mergeFrom(index: number): void {
+    for (const { writes, locks, settings } of this.levels.splice(index)) {
+      this.innermost.writes.push(...writes);
+      this.innermost.locks.push(...locks);
+      Object.assign(this.innermost.settings, settings);
+    }
+  }
+
+  /** Ends the transaction. False if the server refused to store it. */
+  protected commit(): boolean {
+    const { world } = this.server;
+    const writes = this.levels.flatMap((level) => level.writes);
+    const fault = writes.length > 0 ? this.server.faultAt('commit') : undefined;
+    if (fault) world.trouble(`${fault} on db${this.id}`);
+    if (writes.length > 0 && (!fault || fault === 'lose answer to COMMIT')) {
+      this.log?.(`(stores ${writes.map(({ row, value }) => `${row} = ${value}`).join(', ')})`);
+      this.server.store(writes, { at: world.scheduler.now, sentAt: this.#sentAt, session: this.id });
+    }
+    if (fault && fault !== 'refuse COMMIT') this.end(undefined);
+    this.undoFrom(0);
+    return fault !== 'refuse COMMIT';
+  }
+
+  /** Tells the checker from when the session's guards could not be counted on. */
+  protected noteLosses(knownAt = this.#sentAt): Loss[] {
+    const { world, locks } = this.server;
+    const keys = locks.heldBy(this).filter((name) => !isRowLock(name));
+    const losses = keys.map((key) => ({
+      key,
+      process: this.process,
+      session: this.id,
+      at: world.scheduler.now,
+      knownAt,
+    }));
+    world.losses.push(...losses);
+    return losses;
+  }
+
+  protected visible(row: string, snapshot: number | undefined): number | undefined {
+    const own = this.levels.flatMap(({ writes }) => writes).findLast((write) => write.row === row);
+    return (own ?? this.server.read(row, snapshot))?.value;
+  }
+
+  protected *lock(name: string, timeoutMs: number, deadlockCheckMs: number, sameKindOnly = false): Work<Wakening> {
+    const { locks, world } = this.server;
+    if (locks.tryTake(name, this)) return 'granted';
+    if (timeoutMs <= 0) return 'timeout';
+    this.log?.(`(waits for ${name}, which db${locks.ownerOf(name)?.id} has)`);
+    locks.enqueue((this.waitingFor = name), this);
+    const counts = (other: string): boolean => !sameKindOnly || isRowLock(other) === isRowLock(name);
+    this.#after(deadlockCheckMs, () => locks.isDeadlocked(this, counts) && this.#stopWaiting('deadlock'));
+    if (timeoutMs < Infinity) this.#after(timeoutMs, () => this.#stopWaiting('timeout'));
+    if (isRowLock(name)) {
+      this.#after(SELF_WAIT_MS, () => {
+        world.trouble(`db${this.id} seems to wait for its own caller's ${name}`);
+        this.#stopWaiting('timeout');
+      });
+    }
+    return yield;
+  }
+
+  protected lockRow(row: string, deadlockCheckMs: number, sameKindOnly = false): Work<Wakening> {
+    return this.lock(rowLock(row), Infinity, deadlockCheckMs, sameKindOnly);
+  }
+
+  #stopWaiting(why: Wakening): void {
+    if (!this.waitingFor) return;
+    this.server.locks.dequeue(this.waitingFor, this);
+    this.waitingFor = undefined;
+    this.#clearTimers();
+    this.#resume(why);
+  }
+
+  #resume(why: Wakening): void {
+    let outcome: Result | Error;
+    try {
+      const step = this.#work!.next(why);
+      if (!step.done) return;
+      outcome = step.value;
+    } catch (error) {
+      if (error instanceof UnknownSql) this.server.world.fail('unknown SQL', error.message);
+      else if (!(error instanceof SqlError)) throw error;
+      this.log?.(`(error ${error.message})`);
+      outcome = error;
+    }
+    this.#work = undefined;
+    if (!this.alive) return;
+    if (this.#closing) return this.end(undefined, this.#sentAt);
+    this.client.answer(outcome);
+    const eviction = this.eviction();
+    // The process can tell by its own clock, so it knows at once.
+    if (eviction) this.#after(eviction.afterMs, () => this.end(eviction.error(), this.server.world.scheduler.now));
+  }
+
+  #after(ms: number, action: () => void): void {
+    this.#timers.push(this.server.world.scheduler.after(ms, action));
+  }
+
+  #clearTimers(): void {
+    for (const timer of this.#timers) cancel(timer);
+    this.#timers = [];
+  }
+}

@@ -1,0 +1,115 @@
+import type { SimulatedProcess } from '../world/process';
+import type { Loss } from '../world/world';
+import { MysqlSession } from './mysql';
+import { PostgresSession } from './postgres';
+import type { Result, Server, SqlError } from './server';
+import type { Client, Message, Session } from './session';
+
+export class SocketError extends Error {
+  override readonly name = 'SocketError';
+  readonly code = 'ECONNRESET';
+}
+
+interface Request {
+  message: Message;
+  sentAt: number;
+  resolve(result: Result): void;
+  reject(error: unknown): void;
+}
+
+/** A driver's connection. It has one request under way, and queues the others. */
+export class Socket implements Client {
+  readonly session: Session;
+  onBroken: ((cause: unknown) => void) | undefined;
+  /** Whether the process knows that it has gone. */
+  broken = false;
+  readonly #requests: Request[] = [];
+  readonly #latency: () => number;
+  #lastArrival = 0;
+  #lastReply = 0;
+
+  constructor(
+    server: Server,
+    private readonly process: SimulatedProcess,
+    id: number,
+  ) {
+    const Dialect = server.world.program.dialect === 'postgres' ? PostgresSession : MysqlSession;
+    this.session = new Dialect(server, id, process.index, this);
+    this.#latency = server.world.latency(1000 + id);
+  }
+
+  get busy(): boolean {
+    return this.#requests.length > 0;
+  }
+
+  request(message: Message): Promise<Result> {
+    if (this.broken) return Promise.reject(new SocketError('Connection terminated'));
+    return new Promise((resolve, reject) => {
+      if (this.#requests.push({ message, sentAt: this.process.now, resolve, reject }) === 1) this.#sendFirst();
+    });
+  }
+
+  /** Goes by another connection, so it may miss its statement, or hit a later one. */
+  cancelStatement(): Promise<void> {
+    const { scheduler } = this.process.world;
+    return new Promise((resolve) => {
+      scheduler.at(this.process.now + 2 * this.#latency(), () => {
+        this.session.cancelStatement();
+        this.process.schedule(scheduler.now + this.#latency(), 'socket', resolve);
+      });
+    });
+  }
+
+  destroy(): void {
+    const { now } = this.process;
+    this.onBroken = undefined;
+    this.#break(new SocketError('Connection terminated'));
+    this.#toServer(() => this.session.close(now));
+  }
+
+  /** The server ends the session at once, and the process hears nothing for a while. */
+  cut(silentMs: number): void {
+    this.#lastReply = Math.max(this.#lastReply, this.process.world.scheduler.now + silentMs);
+    this.session.end(undefined);
+  }
+
+  answer(outcome: Result | Error): void {
+    this.#toProcess(() => {
+      const request = this.#requests.shift();
+      if (this.busy) this.#sendFirst();
+      if (outcome instanceof Error) request?.reject(outcome);
+      else request?.resolve(outcome);
+    });
+  }
+
+  ended(error: SqlError | undefined, losses: Loss[]): void {
+    this.#toProcess(() => {
+      const { world, now, name } = this.process;
+      for (const loss of losses) loss.knownAt = Math.min(loss.knownAt, now);
+      if (!this.broken) world.log?.(name, `hears that db${this.session.id} has gone`);
+      this.#break(error ?? new SocketError('Connection terminated unexpectedly'));
+    });
+  }
+
+  #break(cause: Error): void {
+    if (this.broken) return;
+    this.broken = true;
+    for (const request of this.#requests.splice(0)) request.reject(cause);
+    this.onBroken?.(cause);
+  }
+
+  #sendFirst(): void {
+    const { message, sentAt } = this.#requests[0];
+    this.#toServer(() => this.session.receive(message, sentAt));
+  }
+
+  #toServer(action: () => void): void {
+    this.#lastArrival = Math.max(this.#lastArrival, this.process.now + this.#latency());
+    this.process.world.scheduler.at(this.#lastArrival, action);
+  }
+
+  #toProcess(action: () => void): void {
+    this.#lastReply = Math.max(this.#lastReply, this.process.world.scheduler.now + this.#latency());
+    this.process.schedule(this.#lastReply, 'socket', action);
+  }
+}

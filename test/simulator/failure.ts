@@ -1,0 +1,22 @@
+export type FailureKind =
+  | 'lost update'
+  | 'stale read'
+  | 'untrue answer'
+  | 'work after a lost lock'
+  | 'needless LockLostError'
+  | 'failed audit'
+  | 'unexpected error'
+  | 'unhandled rejection'
+  | 'never settled'
+  | 'left held'
+  | 'misused connection'
+  | 'unknown SQL';
+
+export interface Failure {
+  kind: FailureKind;
+  detail: string;
+}
+
+export function describeError(error: unknown): string {
+  return error instanceof Error ? `${error.name}: ${error.message.split(/\.\s/)[0]}` : String(error);
+}

@@ -1,0 +1,129 @@
+import type { CallStep, HookName } from './program';
+
+// What a program saw, and what the design promised it at each point. None of it is asked of the engine.
+// Moments are ticks of a counter, which give an order and nothing more.
+
+/** A call, or a transaction, that has a key. */
+export interface Holder {
+  readonly key: string;
+  readonly call: Call;
+  /** Undefined for a lock with no transaction, which has no guard. */
+  readonly transaction: Transaction | undefined;
+  /** Whether it took the key, and did not re-enter it. */
+  readonly first: boolean;
+}
+
+/** The holders that code relies on, innermost last. Where the design leaves it open, one is only in `maybe`. */
+export interface Reliance {
+  readonly sure: readonly Holder[];
+  readonly maybe: readonly Holder[];
+}
+
+export interface Transaction {
+  readonly owner: Call;
+  /** The methods, joined calls and hooks that its COMMIT waits for. With none, it may have committed. */
+  busy: number;
+  /** The keys taken in it, which it keeps to its end. */
+  readonly holders: Holder[];
+}
+
+/** Work that is undone if its call fails, or if the scope around it is undone. */
+export interface Scope {
+  readonly call: Call;
+  readonly parent: Scope | undefined;
+  /** Undefined for a late call, which may have joined a transaction or begun one. */
+  readonly transaction: Transaction | undefined;
+}
+
+/** Where code runs. */
+export interface Place {
+  readonly call?: Call | undefined;
+  readonly scope?: Scope | undefined;
+  /** Whether a transaction waits for this code, and keeps its connection meanwhile. */
+  readonly awaited: boolean;
+  /** What a hook may rely on besides. */
+  readonly maybe?: readonly Holder[] | undefined;
+}
+
+export interface Outcome {
+  readonly at: number;
+  readonly failed: boolean;
+  readonly error?: unknown;
+}
+
+export interface Call {
+  readonly step: CallStep;
+  readonly process: number;
+  readonly caller: Place;
+  readonly madeAt: number;
+  /** What its caller relied on when it was made. */
+  readonly inherited: Reliance;
+  /** Whether the caller's own method had ended by then. */
+  readonly stray: boolean;
+  scope?: Scope | undefined;
+  /** The open transaction that it surely began or joined. */
+  transaction?: Transaction | undefined;
+  /** Set when its method starts. */
+  relies?: Reliance;
+  methodEnd?: Outcome;
+  answer?: Outcome;
+}
+
+export interface Statement {
+  /** Also the value that it writes. */
+  readonly id: number;
+  readonly verb: 'read' | 'update' | 'insert';
+  readonly row: string;
+  readonly process: number;
+  readonly place: Place;
+  readonly transaction: Transaction | undefined;
+  readonly madeAt: number;
+  readonly relies: Reliance;
+  /** For an update, the read whose value it replaces. */
+  readonly basis: Statement | undefined;
+  /** Those of `relies.sure` that it still relied on when it was answered. */
+  covered: readonly Holder[];
+  sentAt?: number;
+  value?: number | undefined;
+  answer?: Outcome;
+}
+
+export class History {
+  readonly calls: Call[] = [];
+  readonly statements: Statement[] = [];
+  readonly hooks: { hook: HookName; scope: Scope }[] = [];
+  /** Each error that the program was given. */
+  readonly errors = new Set<unknown>();
+  #ticks = 0;
+
+  tick(): number {
+    return ++this.#ticks;
+  }
+
+  outcome(failed: boolean, error?: unknown): Outcome {
+    if (failed) this.errors.add(error);
+    return { at: this.tick(), failed, error };
+  }
+
+  /** The work that needs a connection of its own while a transaction waits for it. */
+  secondConnections(): (Call | Statement)[] {
+    return [
+      ...this.calls.filter((call) => call.caller.awaited && call.scope?.call === call && !hasJoined(call)),
+      ...this.statements.filter(({ place, transaction }) => place.awaited && !transaction),
+    ];
+  }
+}
+
+export function hasJoined(call: Call): boolean {
+  return call.transaction !== undefined && call.transaction.owner !== call;
+}
+
+export function errorName(outcome: Outcome | undefined): string | undefined {
+  return (outcome?.error as Error | undefined)?.name;
+}
+
+export function nameOf(item: Call | Statement): string {
+  if ('step' in item) return `call #${item.step.id}`;
+  const what = item.verb === 'read' ? `read of ${item.row}` : `${item.verb} ${item.row} = ${item.id}`;
+  return `p${item.process}'s ${what}${item.place.call ? ` in #${item.place.call.step.id}` : ''}`;
+}

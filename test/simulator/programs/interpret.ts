@@ -1,0 +1,204 @@
+import type * as Library from 'locked-transactional';
+import { describeError } from '../failure';
+import { hasJoined, History, type Call, type Place, type Statement } from './history';
+import type { CallStep, HookName, Step, Task } from './program';
+import * as rules from './reliance';
+
+/** Exists from the start, so that inserting it fails. */
+export const DUPLICATE_ROW = 'duplicate';
+
+/** An adapter that can tell calls `onSent` as it hands the statement to the driver. */
+export interface Rows {
+  read(row: string, onSent?: () => void): PromiseLike<number | undefined>;
+  update(row: string, value: number, onSent?: () => void): PromiseLike<unknown>;
+  insert(row: string, value: number, onSent?: () => void): PromiseLike<unknown>;
+}
+
+/** All that a program needs of the process it runs in, be that simulated or real. */
+export interface Runtime {
+  library: typeof Library;
+  rows: Rows;
+  transaction(work: () => Promise<void>): PromiseLike<unknown>;
+  /** Goes before each key and row. */
+  prefix: string;
+  sleep(ms: number): Promise<void>;
+  block(ms: number): void;
+  log?: ((text: string) => void) | undefined;
+}
+
+class PlannedError extends Error {
+  override readonly name = 'PlannedError';
+}
+
+/** Runs the tasks of one process, and writes down what they see. */
+export class Interpreter {
+  readonly #variables = new Map<number, Statement>();
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly process: number,
+    private readonly history: History,
+    /** Is given every piece of work that nobody may await. The promise never rejects. */
+    private readonly track: (work: Promise<void>) => void,
+  ) {}
+
+  start({ at, body }: Task): void {
+    this.#tracked(this.runtime.sleep(at).then(() => this.#run(body, { awaited: false })));
+  }
+
+  #tracked(work: Promise<void>): Promise<void> {
+    this.track(work.catch((error: unknown) => void this.history.errors.add(error)));
+    return work;
+  }
+
+  async #run(steps: readonly Step[], place: Place): Promise<void> {
+    for (const step of steps) {
+      const work = this.#step(step, place);
+      if (work) await work;
+    }
+  }
+
+  #step(step: Step, place: Place): Promise<unknown> | void {
+    const { runtime } = this;
+    switch (step.do) {
+      case 'call':
+        return this.#call(step, place);
+      case 'read':
+        return this.#statement('read', step.row, place).then((read) => this.#variables.set(step.variable, read));
+      case 'write': {
+        const basis = this.#variables.get(step.variable);
+        return basis && this.#statement('update', step.row, place, basis);
+      }
+      case 'insert':
+        return this.#statement('insert', `note${this.history.statements.length + 1}`, place);
+      case 'insertDuplicate':
+        return this.#statement('insert', DUPLICATE_ROW, place);
+      case 'throw':
+        throw new PlannedError('thrown by the program');
+      case 'sleep':
+        return runtime.sleep(step.ms);
+      case 'block':
+        return runtime.block(step.ms);
+      case 'try':
+        return this.#run(step.body, place).catch(() => this.#run(step.handler, place));
+      case 'spawn':
+        return void this.#tracked(this.#run(step.body, { ...place, awaited: false }));
+      case 'detach':
+        return runtime.library.detach(() => this.#run(step.body, { awaited: place.awaited }));
+      case 'race':
+        return Promise.race([
+          this.#tracked(this.#run(step.body, { ...place, awaited: false })),
+          runtime.sleep(step.ms),
+        ]);
+      case 'all':
+        return Promise.all([step.body, step.other].map((branch) => this.#tracked(this.#run(branch, place))));
+      case 'hook':
+        return this.#hook(step.hook, step.body, place);
+    }
+  }
+
+  async #statement(verb: Statement['verb'], row: string, place: Place, basis?: Statement): Promise<Statement> {
+    const { history, process } = this;
+    const { rows, prefix, log } = this.runtime;
+    const id = history.statements.length + 1;
+    const [transaction, relies, madeAt] = [
+      rules.openTransaction(place),
+      rules.statementReliance(place),
+      history.tick(),
+    ];
+    const statement: Statement = { id, verb, row, process, place, transaction, madeAt, relies, basis, covered: [] };
+    history.statements.push(statement);
+    const onSent = (): void => void (statement.sentAt = history.tick());
+    const label =
+      log && `${place.call ? `#${place.call.step.id} ` : ''}${verb} ${row}${verb === 'read' ? '' : ` = ${id}`}`;
+    log?.(`${label}${basis ? `, in place of ${basis.value}` : ''} ...`);
+    try {
+      if (verb === 'read') statement.value = await rows.read(prefix + row, onSent);
+      else await rows[verb](prefix + row, id, onSent);
+      statement.answer = history.outcome(false);
+      log?.(`${label} -> ${statement.value ?? 'ok'}`);
+      return statement;
+    } catch (error) {
+      statement.answer = history.outcome(true, error);
+      log?.(`${label} -> ${describeError(error)}`);
+      throw error;
+    } finally {
+      const still = rules.statementReliance(place).sure;
+      statement.covered = relies.sure.filter((holder) => still.includes(holder));
+    }
+  }
+
+  async #call(step: CallStep, caller: Place): Promise<void> {
+    const { history, process } = this;
+    const { log } = this.runtime;
+    const [inherited, stray] = [rules.relianceAt(caller), caller.call?.methodEnd !== undefined];
+    const call: Call = { step, process, caller, madeAt: history.tick(), inherited, stray };
+    history.calls.push(call);
+    rules.placeCall(call);
+    if (hasJoined(call)) call.transaction!.busy += 1;
+    log?.(`#${step.id} is called: ${step.api} ${step.keys} ${step.options.propagation ?? ''}`);
+    try {
+      await this.#invoke(step, () => this.#tracked(this.#method(call)));
+      call.answer = history.outcome(false);
+      log?.(`#${step.id} is answered: done`);
+    } catch (error) {
+      call.answer = history.outcome(true, error);
+      log?.(`#${step.id} is answered: ${describeError(error)}`);
+      throw error;
+    } finally {
+      if (hasJoined(call)) call.transaction!.busy -= 1;
+    }
+  }
+
+  #invoke(
+    { api, keys, options: { abortMs, ...options } }: CallStep,
+    method: () => Promise<void>,
+  ): PromiseLike<unknown> {
+    const { library, prefix, sleep, transaction } = this.runtime;
+    if (api === 'transaction') return transaction(method);
+    if (api === 'withTransaction') return library.withTransaction(options, method);
+    const key = keys.length === 1 ? prefix + keys[0] : keys.map((each) => prefix + each);
+    if (abortMs === undefined) return library[api]({ ...options, key }, method);
+    const controller = new AbortController();
+    void sleep(abortMs).then(() => controller.abort(new PlannedError('aborted by the program')));
+    return library[api]({ ...options, key, signal: controller.signal }, method);
+  }
+
+  async #method(call: Call): Promise<void> {
+    const { history } = this;
+    const { step, scope, caller, transaction } = call;
+    call.relies = rules.relianceOfMethod(call);
+    if (transaction?.owner === call) transaction.busy += 1;
+    this.runtime.log?.(`#${step.id} starts`);
+    try {
+      await this.#run(step.body, { call, scope, awaited: caller.awaited || scope !== undefined });
+      call.methodEnd = history.outcome(false);
+    } catch (error) {
+      call.methodEnd = history.outcome(true, error);
+      throw error;
+    } finally {
+      this.runtime.log?.(`#${step.id} ${call.methodEnd!.failed ? 'throws' : 'returns'}`);
+      if (transaction?.owner === call) transaction.busy -= 1;
+    }
+  }
+
+  #hook(hook: HookName, body: readonly Step[], place: Place): void {
+    const { scope } = place;
+    const before = hook === 'beforeCommit';
+    const transaction = before ? rules.openTransaction(place) : undefined;
+    // It runs once every method of its transaction has ended, so only the transaction's own keys are certain.
+    const inside = before
+      ? { scope, awaited: !!scope, maybe: rules.relianceAt(place).maybe }
+      : rules.placeOfAfterHook(place);
+    this.runtime.library[hook](async () => {
+      this.runtime.log?.(`${hook} hook${place.call ? ` of #${place.call.step.id}` : ''} starts`);
+      if (scope) this.history.hooks.push({ hook, scope });
+      if (transaction) transaction.busy += 1;
+      try {
+        await this.#tracked(this.#run(body, inside));
+      } finally {
+        if (transaction) transaction.busy -= 1;
+      }
+    });
+  }
+}

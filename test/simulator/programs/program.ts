@@ -1,0 +1,77 @@
+import type { Isolation, Propagation } from 'locked-transactional';
+
+/** Each key protects the row of the same name. */
+export const KEYS = ['a', 'b', 'c'];
+/** The shortest that MySQL's `wait_timeout` can express. */
+export const LEASE_MS = 1000;
+
+export type HookName = 'beforeCommit' | 'afterCommit' | 'afterRollback' | 'afterCompletion';
+
+export interface CallOptions {
+  propagation?: Propagation;
+  isolation?: Isolation;
+  batch?: boolean;
+  timeoutMs?: number;
+  waitMs?: number;
+  /** Becomes a `signal` that is aborted after this long. */
+  abortMs?: number;
+}
+
+export interface CallStep {
+  do: 'call';
+  /** Names it in traces. */
+  id: number;
+  /** `transaction` is the ORM's own call. */
+  api: 'withLock' | 'withTransaction' | 'withLockedTransaction' | 'transaction';
+  keys: string[];
+  options: CallOptions;
+  /** It only inserts, outside its caller's transaction, and must succeed unless something has gone wrong. */
+  audit?: boolean;
+  body: Step[];
+}
+
+export type Step =
+  | CallStep
+  | { do: 'read'; row: string; variable: number }
+  /** Replaces what was read into the variable. Does nothing if that read has not succeeded. */
+  | { do: 'write'; row: string; variable: number }
+  | { do: 'insert' | 'insertDuplicate' | 'throw' }
+  /** `block` keeps the event loop busy. */
+  | { do: 'sleep' | 'block'; ms: number }
+  | { do: 'try'; body: Step[]; handler: Step[] }
+  /** Nobody awaits the body of a `spawn`. */
+  | { do: 'spawn' | 'detach'; body: Step[] }
+  | { do: 'race'; ms: number; body: Step[] }
+  | { do: 'all'; body: Step[]; other: Step[] }
+  | { do: 'hook'; hook: HookName; body: Step[] };
+
+/** What one request to the application does. */
+export interface Task {
+  process: number;
+  at: number;
+  body: Step[];
+}
+
+export type Fault =
+  | { kind: 'freeze'; at: number; process: number; ms: number }
+  | { kind: 'forget lease'; at: number; key: string }
+  /** Strikes the nth connection that is in use. Its process hears of it after `silentMs`. */
+  | { kind: 'cut'; at: number; nth: number; silentMs: number }
+  /** These strike the nth COMMIT that has something to store. */
+  | { kind: 'refuse COMMIT' | 'lose COMMIT' | 'lose answer to COMMIT'; nth: number }
+  /** Strikes the nth statement of the program that runs in a transaction. */
+  | { kind: 'deadlock victim'; nth: number };
+
+/** Plain data: the same program always runs the same way. */
+export interface Program {
+  /** Draws the latencies, and whatever the engine leaves to chance. */
+  seed: number;
+  dialect: 'postgres' | 'mysql';
+  /** The server's default. */
+  isolation: Isolation;
+  store: boolean;
+  poolSize: number;
+  latencyMs: number;
+  tasks: Task[];
+  faults: Fault[];
+}

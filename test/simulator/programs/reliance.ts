@@ -1,0 +1,85 @@
+import type { Call, Holder, Place, Reliance, Transaction } from './history';
+import type { CallStep } from './program';
+
+// The design's rules on which transaction code is in, and which keys it relies on.
+
+const NOTHING: Reliance = { sure: [], maybe: [] };
+
+export function openTransaction({ scope }: Place): Transaction | undefined {
+  return scope?.transaction?.busy ? scope.transaction : undefined;
+}
+
+/** That of the nearest method that is still running. Work that starts after its call has ended inherits no lock. */
+export function relianceAt(place: Place): Reliance {
+  const { call, scope } = place;
+  const { sure, maybe } = !call
+    ? NOTHING
+    : call.methodEnd
+      ? relianceAt({ ...call.caller, scope: undefined })
+      : call.relies!;
+  const taken = scope?.transaction && !scope.transaction.owner.answer ? scope.transaction.holders : [];
+  return { sure, maybe: taken.length > 0 || place.maybe ? [...maybe, ...taken, ...(place.maybe ?? [])] : maybe };
+}
+
+/** A statement in a transaction also relies on every key taken in that. */
+export function statementReliance(place: Place): Reliance {
+  const { sure, maybe } = relianceAt(place);
+  const taken = openTransaction(place)?.holders.filter((holder) => !sure.includes(holder)) ?? [];
+  const outer = sure.filter(({ transaction }) => transaction !== place.scope?.transaction);
+  return {
+    sure: taken.length > 0 ? [...outer, ...taken, ...sure.filter((each) => !outer.includes(each))] : sure,
+    maybe,
+  };
+}
+
+function propagationOf({ api, options }: CallStep): string {
+  return api === 'withLock' ? 'SUPPORTS' : api === 'transaction' ? 'NESTED' : (options.propagation ?? 'REQUIRED');
+}
+
+/** Works out the scope and the transaction of a call that is being made. */
+export function placeCall(call: Call): void {
+  const propagation = propagationOf(call.step);
+  const around = call.caller.scope;
+  if (propagation === 'NOT_SUPPORTED' || propagation === 'NEVER') return;
+  if (propagation === 'REQUIRES_NEW' || (!around && propagation !== 'SUPPORTS')) {
+    call.transaction = { owner: call, busy: 0, holders: [] };
+    call.scope = { call, parent: undefined, transaction: call.transaction };
+    return;
+  }
+  call.transaction = openTransaction(call.caller);
+  // A joined call that fails dooms its transaction, so like a savepoint it never leaves its work behind.
+  call.scope = propagation === 'SUPPORTS' ? around : { call, parent: around, transaction: call.transaction };
+}
+
+/** What a call relies on from the start of its method. */
+export function relianceOfMethod(call: Call): Reliance {
+  const { inherited, transaction, stray } = call;
+  const { keys } = call.step;
+  let { sure } = inherited;
+  if (keys.some((key) => stray || !sure.some((holder) => holder.key === key))) {
+    // It may have queued, and then relies neither on a caller that ended meanwhile nor on an earlier grant.
+    const still = relianceAt(call.caller).sure;
+    sure = sure.filter((holder) => still.includes(holder) && !(stray && keys.includes(holder.key)));
+  }
+  const own: Holder[] = [];
+  for (const key of keys) {
+    const taken = transaction?.holders.find((holder) => holder.key === key);
+    const first = !taken && !inherited.maybe.some((holder) => holder.key === key);
+    const holder = { key, call, transaction, first };
+    if (transaction && transaction.owner !== call) {
+      const kept = taken ?? { key, call: transaction.owner, transaction, first: false };
+      if (!taken) transaction.holders.push(kept);
+      if (!sure.includes(kept)) own.push(kept);
+    } else transaction?.holders.push(holder);
+    own.push(holder);
+  }
+  return { sure: [...sure, ...own], maybe: [...inherited.maybe, ...own] };
+}
+
+/** An `after…` hook runs outside any transaction, and relies only on what the caller of the transaction does. */
+export function placeOfAfterHook(place: Place): Place {
+  if (!place.scope) return { ...place, awaited: false };
+  const owner = openTransaction(place)?.owner;
+  if (!owner) return { awaited: true, maybe: relianceAt(place).maybe };
+  return { call: owner.caller.call, awaited: owner.caller.awaited, maybe: owner.inherited.maybe };
+}
