@@ -25,7 +25,15 @@ async function run(stack: Stack, seed: number): Promise<string[]> {
   const history = new History();
   const unfinished: Promise<void>[] = [];
   const { rows, transaction } = stack;
-  const runtime = { library, rows, transaction, prefix, sleep: (ms: number) => sleep(Math.min(ms, 60)), block() {} };
+  const runtime = {
+    library,
+    rows,
+    transaction,
+    prefix,
+    now: Date.now,
+    sleep: (ms: number) => sleep(Math.min(ms, 60)),
+    block() {},
+  };
   const interpreter = new Interpreter(runtime, 0, history, (work) => unfinished.push(work));
   for (const task of program.tasks) interpreter.start(task);
   while (unfinished.length > 0) await unfinished.pop();
@@ -40,6 +48,7 @@ async function run(stack: Stack, seed: number): Promise<string[]> {
     isStored: ({ verb, row, id }) => values.get(row) === id || (verb === 'update' && overwritten(row, id) && undefined),
     leaseFailed: () => false,
     slippedThrough: ({ transaction }) => timedOut && !transaction?.holders.length,
+    committedAfterLoss: () => false,
     troubled: false,
     smallPool: false,
   });

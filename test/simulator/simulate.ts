@@ -100,6 +100,7 @@ class Simulation {
       rows: database.rows,
       transaction: (work: () => Promise<void>) => database.transaction(work),
       prefix: '',
+      now: () => process.now,
       sleep: (ms: number) => process.sleep(ms),
       block: (ms: number) => process.freeze(ms),
       log: log && ((text: string) => log(process.name, text, process.now)),

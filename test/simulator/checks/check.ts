@@ -29,7 +29,7 @@ export function check(history: History, evidence: Evidence): Failure[] {
     ...checkErrors(history),
     ...checkExclusion(history, evidence),
     ...checkAnswers(history, evidence),
-    ...checkWorkAfterLoss(history),
+    ...checkWorkAfterLoss(history, evidence),
     ...(pending.length > 0 ? [{ kind: 'never settled', detail: pending.map(nameOf).join(', ') } as const] : []),
     ...checkCalmRun(history, evidence),
   ];

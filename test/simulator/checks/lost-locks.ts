@@ -11,12 +11,20 @@ function wasLost({ first, transaction, call }: Holder, at: number): boolean {
   return answer.at < at && answer.at < (call.methodEnd?.at ?? Infinity);
 }
 
-/** Nothing is sent, not even BEGIN, for code that relies on a key which its holder has been told is gone. */
-export function* checkWorkAfterLoss(history: History): Generator<Failure> {
+/** Nothing is sent, not even BEGIN, for code that relies on a key which its process knows to be gone. */
+export function* checkWorkAfterLoss(history: History, evidence: Evidence): Generator<Failure> {
   const kind = 'work after a lost lock';
   for (const statement of history.statements) {
     const lost = statement.covered.find((holder) => wasLost(holder, statement.sentAt ?? 0));
     if (lost) yield { kind, detail: `${nameOf(statement)} was sent after ${nameOf(lost.call)} had lost ${lost.key}` };
+    const ended = statement.covered.find(
+      (holder) => holder.first && holder.transaction && evidence.committedAfterLoss(statement, holder),
+    );
+    if (ended)
+      yield {
+        kind,
+        detail: `${nameOf(statement)} was committed after the session that guarded ${ended.key} for ${nameOf(ended.call)} had ended`,
+      };
   }
   for (const call of history.calls.filter((each) => each.transaction?.owner === each)) {
     const lost = call.relies?.sure.find((holder) => wasLost(holder, call.madeAt));
@@ -31,6 +39,10 @@ function mayHaveLostKey(call: Call): boolean {
   if (!call.transaction) return true;
   const { answer, methodEnd } = call.transaction.owner;
   return hasJoined(call) && !!answer?.failed && (methodEnd?.at ?? 0) < (call.methodEnd?.at ?? Infinity);
+}
+
+function isDeadlockVictim({ answer }: Call): boolean {
+  return /^SqlError: (40P01|1213)/.test(describeError(answer?.error));
 }
 
 /** While nothing goes wrong no lock is lost, and every audit is stored. */
@@ -48,7 +60,7 @@ export function* checkCalmRun(history: History, evidence: Evidence): Generator<F
   );
   const starved = evidence.smallPool && (history.secondConnections().length > 0 || waitedInVain);
   for (const call of calls) {
-    if (!call.step.audit || !call.answer?.failed || errorName(call.answer) === 'SqlError') continue;
+    if (!call.step.audit || !call.answer?.failed || isDeadlockVictim(call)) continue;
     if (starved && errorName(call.answer) === 'LockTimeoutError') continue;
     yield { kind: 'failed audit', detail: `${nameOf(call)} got ${describeError(call.answer.error)}` };
   }

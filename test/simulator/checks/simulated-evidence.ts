@@ -1,5 +1,5 @@
 import type { Server } from '../database/server';
-import { LARGE_POOL } from '../programs/generate';
+import { LARGE_POOL } from '../programs/program';
 import type { Evidence } from './evidence';
 
 /** The simulated servers know exactly what was stored, and when each key was taken away. */
@@ -14,9 +14,20 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
       // A guarded rival rightly goes on without its lease, and a lock with no guard does not meet it.
       const rivalGuarded = other.transaction !== undefined || other.covered.some(({ transaction }) => transaction);
       const rivalLost = losses.some(
-        (loss) => loss.key === other.row && loss.process === other.process && !loss.session,
+        (loss) => loss.key === other.row && loss.process === other.process && loss.cause === 'lease ended',
       );
       return !program.store || (rivalLost && rivalGuarded);
+    },
+    committedAfterLoss({ id, process }, { key, call }) {
+      const sentAt = commits.get(id)?.sentAt ?? 0;
+      return losses.some(
+        (loss) =>
+          loss.cause === 'session ended' &&
+          loss.key === key &&
+          loss.process === process &&
+          loss.at > call.startedMs! &&
+          loss.knownAt < sentAt,
+      );
     },
     slippedThrough({ id, row, process }, guarded) {
       const commit = commits.get(id);
@@ -25,7 +36,7 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
         (loss) =>
           loss.key === row &&
           loss.process === process &&
-          (loss.session === undefined ? !guarded : loss.session !== commit.session) &&
+          (loss.cause === 'lease ended' ? !guarded : loss.session !== commit.session) &&
           loss.at <= commit.at &&
           loss.knownAt >= commit.sentAt,
       );

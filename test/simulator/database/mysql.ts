@@ -1,3 +1,4 @@
+import { memoize } from '../memoize';
 import { rowLock } from './locks';
 import { keyOfGuard, SqlError, UnknownSql, type Result, type RowStatement } from './server';
 import { Session, type Message, type Work } from './session';
@@ -5,6 +6,22 @@ import { Session, type Message, type Work } from './session';
 const LOCK_CALLS = /(GET|RELEASE)_LOCK\(SHA2\(.*?'(\w{64})'\), 256\)(?:, (\d+))?/g;
 const KNOWN_FUNCTIONS =
   /^(GET_LOCK|RELEASE_LOCK|SHA2|CONCAT|CONCAT_WS|IFNULL|GREATEST|TIMESTAMPDIFF|NOW|SYSDATE|CAST|DATABASE|MAX_EXECUTION_TIME)\($/;
+
+const parse = memoize((sql) => {
+  if (sql.match(/\w+\(/g)?.some((call) => !KNOWN_FUNCTIONS.test(call))) throw new UnknownSql(sql);
+  const calls = [...sql.matchAll(LOCK_CALLS)];
+  if (calls.length !== sql.split('_LOCK(').length - 1) throw new UnknownSql(sql);
+  return {
+    calls: calls.map(([, verb, guard, seconds]) => ({
+      takes: verb === 'GET',
+      key: keyOfGuard(guard),
+      waitMs: Number(seconds) * 1000,
+    })),
+    limitMs: Number(/MAX_EXECUTION_TIME\((\d+)/.exec(sql)?.[1] ?? Infinity),
+    savesWaitTimeout: sql.includes('= @@SESSION.wait_timeout'),
+    waitTimeout: /SESSION wait_timeout = (\d+|CAST)/.exec(sql)?.[1],
+  };
+});
 
 /** MySQL with InnoDB, as far as it decides when a guard is held. */
 export class MysqlSession extends Session {
@@ -51,7 +68,7 @@ export class MysqlSession extends Session {
       this.#begin();
     } else if ((match = /^(COMMIT|ROLLBACK)( AND CHAIN)?$/.exec(sql))) {
       if (match[1] === 'COMMIT') this.#commit();
-      else this.noteLosses();
+      else this.noteLosses('rollback');
       this.undoFrom(0);
       if (match[2]) this.push();
     } else if ((match = /^SET TRANSACTION ISOLATION LEVEL (.+)$/.exec(sql))) {
@@ -92,21 +109,19 @@ export class MysqlSession extends Session {
   /** Runs the lock functions of a SELECT or a SET in the order of the text, up to the first that misses. */
   *#evaluate(sql: string): Work<Result['rows']> {
     const { locks, world } = this.server;
-    if (sql.match(/\w+\(/g)?.some((call) => !KNOWN_FUNCTIONS.test(call))) throw new UnknownSql(sql);
-    const deadline = world.scheduler.now + Number(/MAX_EXECUTION_TIME\((\d+)/.exec(sql)?.[1] ?? Infinity);
-    for (const [, verb, guard, seconds] of sql.matchAll(LOCK_CALLS)) {
-      if (verb === 'RELEASE') {
-        locks.release(keyOfGuard(guard), this);
+    const { calls, limitMs, savesWaitTimeout, waitTimeout } = parse(sql);
+    const deadline = world.scheduler.now + limitMs;
+    for (const { takes, key, waitMs } of calls) {
+      if (!takes) {
+        locks.release(key, this);
         continue;
       }
-      const timeoutMs = Math.min(Number(seconds) * 1000, deadline - world.scheduler.now);
-      const wakening = yield* this.lock(keyOfGuard(guard), timeoutMs, 0, true);
+      const wakening = yield* this.lock(key, Math.min(waitMs, deadline - world.scheduler.now), 0, true);
       if (wakening === 'deadlock') throw new SqlError('3058', 'deadlock on a named lock');
       if (wakening !== 'granted') return [{ held: 0, rolls_back: 0 }];
     }
-    if (sql.includes('= @@SESSION.wait_timeout')) this.#savedWaitTimeout = this.#waitTimeout;
-    const limit = /SESSION wait_timeout = (\d+|CAST)/.exec(sql)?.[1];
-    if (limit) this.#waitTimeout = limit === 'CAST' ? this.#savedWaitTimeout : Number(limit);
+    if (savesWaitTimeout) this.#savedWaitTimeout = this.#waitTimeout;
+    if (waitTimeout) this.#waitTimeout = waitTimeout === 'CAST' ? this.#savedWaitTimeout : Number(waitTimeout);
     return sql.startsWith('SELECT') ? [{ held: 1, rolls_back: 0 }] : [];
   }
 

@@ -1,5 +1,5 @@
 import { rowLock } from './locks';
-import { cachedSelect, type Expression } from './select';
+import { parseSelect, type Expression } from './select';
 import { keyOfGuard, SqlError, UnknownSql, type Result, type RowStatement } from './server';
 import { Session, type Message, type Wakening, type Work } from './session';
 
@@ -86,7 +86,7 @@ export class PostgresSession extends Session {
     const command = this.#state === 'failed' ? 'ROLLBACK' : verb;
     this.#state = 'idle';
     if (command === 'ROLLBACK') {
-      this.noteLosses();
+      this.noteLosses('rollback');
       this.undoFrom(0);
     } else if (!this.commit()) throw new SqlError('40001', 'could not serialize access');
     if (chain) this.#begin('open', this.#isolation);
@@ -132,7 +132,7 @@ export class PostgresSession extends Session {
   }
 
   *#select(sql: string): Work<Result['rows']> {
-    const { columns, where } = cachedSelect(sql);
+    const { columns, where } = parseSelect(sql);
     const deadline = this.server.world.scheduler.now + (Number(this.#setting('statement_timeout')) || Infinity);
     if (where && !isTrue(yield* this.#evaluate(where, deadline))) return [];
     const row: Record<string, unknown> = {};

@@ -1,3 +1,4 @@
+import { memoize } from '../memoize';
 import { UnknownSql } from './server';
 
 export type Expression = { value: string } | { call: string; args: Expression[] };
@@ -8,7 +9,7 @@ export interface Select {
   where: Expression | undefined;
 }
 
-export function parseSelect(sql: string): Select {
+function parse(sql: string): Select {
   const tokens = sql.match(/'[^']*'|-?\w+|\S/g)!.slice(1);
   const accept = (token: string): boolean => tokens[0]?.toUpperCase() === token && tokens.shift() !== undefined;
   const expect = (token: string): void => {
@@ -50,11 +51,4 @@ export function parseSelect(sql: string): Select {
   return { columns, where };
 }
 
-const parsed = new Map<string, Select>();
-
-export function cachedSelect(sql: string): Select {
-  // Time limits are part of the text, so there is no end to the variety.
-  if (parsed.size > 20_000) parsed.clear();
-  if (!parsed.has(sql)) parsed.set(sql, parseSelect(sql));
-  return parsed.get(sql)!;
-}
+export const parseSelect = memoize(parse);

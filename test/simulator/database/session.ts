@@ -85,7 +85,7 @@ export abstract class Session {
     if (this.waitingFor) locks.dequeue(this.waitingFor, this);
     this.waitingFor = undefined;
     this.levels = [];
-    const losses = this.noteLosses(knownAt);
+    const losses = this.noteLosses('session ended', knownAt);
     for (const name of locks.heldBy(this)) while (locks.ownerOf(name) === this) locks.release(name, this);
     this.client.ended(error, losses);
   }
@@ -136,11 +136,12 @@ export abstract class Session {
   }
 
   /** Tells the checker from when the session's guards could not be counted on. */
-  protected noteLosses(knownAt = this.#sentAt): Loss[] {
+  protected noteLosses(cause: Loss['cause'], knownAt = this.#sentAt): Loss[] {
     const { world, locks } = this.server;
     const keys = locks.heldBy(this).filter((name) => !isRowLock(name));
     const losses = keys.map((key) => ({
       key,
+      cause,
       process: this.process,
       session: this.id,
       at: world.scheduler.now,

@@ -1,6 +1,8 @@
 import type { Propagation } from 'locked-transactional';
 import { Random } from '../random';
-import { KEYS, LEASE_MS, type CallOptions, type CallStep, type Fault, type Program, type Step } from './program';
+import { drawFault, drawPause } from './draw-faults';
+import { drawOptions } from './draw-options';
+import { KEYS, LARGE_POOL, LEASE_MS, type CallOptions, type CallStep, type Program, type Step } from './program';
 
 /** What is known of the code being drawn. It steers the draw towards correct programs: the checker has the last word. */
 interface Setting {
@@ -12,8 +14,6 @@ interface Setting {
 
 const OUTSIDE: Setting = { depth: 0, inTransaction: false, held: [] };
 const MAX_DEPTH = 4;
-
-export const LARGE_POOL = 50;
 
 class Generator {
   readonly #random: Random;
@@ -61,31 +61,9 @@ class Generator {
       latencyMs,
       tasks,
       faults: Array.from({ length: this.#uses.faults * random.int(1, 2) }, () =>
-        this.#fault(processes, store, latencyMs),
+        drawFault(random, this.#keys, processes, store, latencyMs),
       ),
     };
-  }
-
-  #fault(processes: number, store: boolean, latencyMs: number): Fault {
-    const random = this.#random;
-    const at = random.int(2, 20 + 25 * latencyMs);
-    const kind = random.weighted<Fault['kind']>({
-      freeze: 3,
-      cut: 4,
-      'forget lease': store ? 3 : 0,
-      'refuse COMMIT': 1,
-      'lose COMMIT': 1,
-      'lose answer to COMMIT': 1,
-      'deadlock victim': 2,
-    });
-    if (kind === 'freeze') return { kind, at, process: random.int(0, processes - 1), ms: this.#pause() };
-    if (kind === 'cut') return { kind, at, nth: random.int(0, 3), silentMs: random.pick([0, 0, 0, 30]) };
-    if (kind === 'forget lease') return { kind, at, key: random.pick(this.#keys) };
-    return { kind, nth: random.int(0, kind === 'deadlock victim' ? 5 : 2) };
-  }
-
-  #pause(): number {
-    return Math.round(LEASE_MS * this.#random.pick([0.05, 0.9, 1.2, 1.2, 2.5]));
   }
 
   #task(): Step[] {
@@ -130,7 +108,15 @@ class Generator {
   /** A read and the write that rests on it. Either, or both, may be handed to a child. */
   #sale(setting: Setting, row: string): Step[] {
     const variable = ++this.#variables;
-    const write = (inner: Setting): Step[] => [{ do: 'write', row, variable }, ...this.#extras(inner)];
+    const random = this.#random;
+    const block = (): Step[] =>
+      random.chance(0.15 * this.#uses.blocks) ? [{ do: 'block', ms: drawPause(random) }] : [];
+    const write = (inner: Setting): Step[] => [
+      ...block(),
+      { do: 'write', row, variable },
+      ...block(),
+      ...this.#extras(inner),
+    ];
     return this.#delegate(setting, true, (inner) => [
       ...this.#extras(inner),
       ...this.#delegate(inner, false, () => [{ do: 'read', row, variable }]),
@@ -195,7 +181,7 @@ class Generator {
       audit: (): Step => ({ do: 'spawn', body: [this.#audit()] }),
       stray: (): Step => ({ do: 'spawn', body: [...(random.chance(0.6) ? [this.#sleep()] : []), ...work(setting)] }),
       detach: (): Step => ({ do: 'spawn', body: [{ do: 'detach', body: work(OUTSIDE) }] }),
-      block: (): Step => ({ do: 'block', ms: this.#pause() }),
+      block: (): Step => ({ do: 'block', ms: drawPause(random) }),
       hook: (): Step => {
         const hook = random.pick(['beforeCommit', 'afterCommit', 'afterRollback', 'afterCompletion'] as const);
         const inner = hook === 'beforeCommit' ? setting : { ...OUTSIDE, depth: setting.depth };
@@ -204,7 +190,7 @@ class Generator {
     };
     const weights = { insert: 1, child: 2, locked: 2, siblings: 1, throw: 2 * errors, caught: 3 * errors };
     const loose = { audit: 2 * background, stray: 2 * background, detach: background };
-    return [choices[random.weighted({ ...weights, ...loose, hook: 4 * hooks, block: 6 * blocks })]()];
+    return [choices[random.weighted({ ...weights, ...loose, hook: 4 * hooks, block: 3 * blocks })]()];
   }
 
   #sleep(): Step {
@@ -233,23 +219,8 @@ class Generator {
     return this.#call(plain ? 'withLock' : 'withLockedTransaction', keys, options, setting, body);
   }
 
-  /** `apart` is the weight of the propagations that leave the caller's transaction. */
   #transactionOptions({ inTransaction }: Setting, apart: number): CallOptions {
-    const random = this.#random;
-    const propagation = random.weighted<Propagation>({
-      REQUIRED: inTransaction ? 3 : 12,
-      NESTED: inTransaction ? 3 : 1,
-      REQUIRES_NEW: apart,
-      NOT_SUPPORTED: apart / 2,
-      SUPPORTS: 0.5,
-      MANDATORY: inTransaction ? 0.5 : 0.05,
-      NEVER: inTransaction ? 0.05 : 0.3,
-    });
-    const options: CallOptions = propagation === 'REQUIRED' ? {} : { propagation };
-    if (propagation !== 'REQUIRES_NEW' && inTransaction) return options;
-    if (this.#uses.timeouts && random.chance(0.5)) options.timeoutMs = random.pick([4, 10, 10, 30]);
-    if (random.chance(0.04)) options.isolation = random.pick(['READ COMMITTED', 'REPEATABLE READ'] as const);
-    return options;
+    return drawOptions(this.#random, inTransaction, apart, this.#uses.timeouts > 0);
   }
 
   #call(

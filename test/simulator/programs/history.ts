@@ -65,6 +65,8 @@ export interface Call {
   transaction?: Transaction | undefined;
   /** Set when its method starts. */
   relies?: Reliance;
+  /** By the clock, to compare with what the servers saw. */
+  startedMs?: number;
   methodEnd?: Outcome;
   answer?: Outcome;
 }

@@ -21,6 +21,7 @@ export interface Runtime {
   transaction(work: () => Promise<void>): PromiseLike<unknown>;
   /** Goes before each key and row. */
   prefix: string;
+  now(): number;
   sleep(ms: number): Promise<void>;
   block(ms: number): void;
   log?: ((text: string) => void) | undefined;
@@ -168,6 +169,7 @@ export class Interpreter {
     const { history } = this;
     const { step, scope, caller, transaction } = call;
     call.relies = rules.relianceOfMethod(call);
+    call.startedMs = this.runtime.now();
     if (transaction?.owner === call) transaction.busy += 1;
     this.runtime.log?.(`#${step.id} starts`);
     try {

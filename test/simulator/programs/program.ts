@@ -5,6 +5,9 @@ export const KEYS = ['a', 'b', 'c'];
 /** The shortest that MySQL's `wait_timeout` can express. */
 export const LEASE_MS = 1000;
 
+/** No program can fill it. */
+export const LARGE_POOL = 50;
+
 export type HookName = 'beforeCommit' | 'afterCommit' | 'afterRollback' | 'afterCompletion';
 
 export interface CallOptions {

@@ -1,5 +1,4 @@
-import { LARGE_POOL } from './generate';
-import type { Program, Step } from './program';
+import { LARGE_POOL, type Program, type Step } from './program';
 
 const BRANCHES = ['body', 'handler', 'other'] as const;
 

@@ -82,7 +82,7 @@ export class StoreServer {
   #lose(claim: Claim, how: string): void {
     const { key, client, expiresAt } = claim;
     const at = this.world.scheduler.now;
-    claim.loss = { key, process: client.process.index, session: undefined, at, knownAt: expiresAt };
+    claim.loss = { key, process: client.process.index, cause: 'lease ended', at, knownAt: expiresAt };
     this.world.losses.push(claim.loss);
     this.remove(claim, how);
   }

@@ -10,8 +10,8 @@ export const SELF_WAIT_MS = 5000;
 export interface Loss {
   key: string;
   process: number;
-  /** Undefined for a lease. */
-  session: number | undefined;
+  cause: 'lease ended' | 'session ended' | 'rollback';
+  session?: number;
   at: number;
   /** From when the process could know, by a message or by its own clock. */
   knownAt: number;
