@@ -7,7 +7,7 @@ export type EventDetails =
   | { type: 'waited'; durationMs: number; waited: WaitTimes }
   | { type: 'acquired'; durationMs: number }
   | { type: 'released'; durationMs: number }
-  | { type: 'longHold'; durationMs: number }
+  | { type: 'longHold'; durationMs: number; advice?: string }
   | { type: 'timedOut'; durationMs: number; error: Error }
   | { type: 'acquireFailed'; durationMs: number; error: unknown }
   | { type: 'lost'; durationMs: number; error: Error }

@@ -1,8 +1,8 @@
-export { current, detach, type CurrentCall } from './call/current';
-export type { AsyncMethodDecorator } from './call/decorator-types';
-export { Locked, LockedTransactional, Transactional } from './call/decorators';
-export { withLock, withLockedTransaction, withTransaction } from './call/functions';
-export { afterCommit, afterCompletion, afterRollback, beforeCommit } from './call/hooks';
+export { current, type CurrentCall } from './api/current';
+export type { AsyncMethodDecorator } from './api/decorator-types';
+export { Locked, LockedTransactional, Transactional } from './api/decorators';
+export { withLock, withLockedTransaction, withTransaction } from './api/functions';
+export { afterCommit, afterCompletion, afterRollback, beforeCommit } from './api/hooks';
 export type {
   Defaults,
   Key,
@@ -10,16 +10,17 @@ export type {
   LockedTransactionalOptions,
   LockedTransactionOptions,
   LockOptions,
+  Propagation,
   RetryOptions,
   TransactionalOptions,
   TransactionOptions,
-} from './call/options';
-export type { ContextStorage } from './call/storage';
-export { configure, type Config, type Handle } from './configure';
+} from './contracts/options';
+export type { ContextStorage } from './engine/storage';
+export { configure, type Config, type Handle } from './api/configure';
 export * from './errors';
 export type { LockEvent } from './events';
-export type { Lease, LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from './lock/lock-store';
-export type { LockStatus } from './lock/lock-table';
+export type { Lease, LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from './contracts/lock-store';
+export type { LockStatus } from './locks/lock-manager';
 export type {
   BeginRequest,
   Fault,
@@ -27,6 +28,6 @@ export type {
   GuardResult,
   Isolation,
   TransactionControl,
-} from './transaction/control';
-export type { Completion, Connection, Database, DatabaseHost, TransactionLink } from './transaction/database';
-export type { Propagation } from './transaction/propagation';
+} from './contracts/control';
+export type { Completion, Connection, Database, DatabaseHost, TransactionLink } from './contracts/database';
+export { detach } from './engine/storage';

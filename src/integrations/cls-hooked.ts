@@ -1,5 +1,5 @@
 import { createNamespace, getNamespace } from 'cls-hooked';
-import type { ContextStorage } from '../call/storage';
+import type { ContextStorage } from '../engine/storage';
 import { hasMethods } from '../support/check-options';
 import { unwrap, type Outcome } from '../support/promises';
 import { quote } from '../support/quote';

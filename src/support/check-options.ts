@@ -1,5 +1,5 @@
+import { MAX_TIMER_MS } from './clock';
 import { quote, quoteAll } from './quote';
-import { MAX_TIMER_MS } from './timer';
 
 export interface Rule {
   readonly expected: string;

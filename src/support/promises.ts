@@ -1,4 +1,4 @@
-import { Timer } from './timer';
+import { Timer } from './clock';
 
 export function ignore(): void {}
 
@@ -49,4 +49,15 @@ export type Outcome<T> = { failed: false; value: T } | { failed: true; error: un
 export function unwrap<T>(outcome: Outcome<T>): T {
   if (outcome.failed) throw outcome.error;
   return outcome.value;
+}
+
+export function failure(error: unknown): Outcome<never> {
+  return { failed: true, error };
+}
+
+/** A promise only if there is something to wait for, which spares the common call an `await`. */
+export type Wait = Promise<unknown> | undefined;
+
+export function both(first: Wait, second: Wait): Wait {
+  return first && second ? Promise.all([first, second]) : (first ?? second);
 }

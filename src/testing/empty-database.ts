@@ -1,6 +1,6 @@
+import type { Isolation, TransactionControl } from '../contracts/control';
+import type { Connection, Database, DatabaseHost, TransactionLink } from '../contracts/database';
 import { ignore } from '../support/promises';
-import type { Isolation, TransactionControl } from '../transaction/control';
-import type { Database, DatabaseHost, TransactionLink } from '../transaction/database';
 
 /** A database that stores nothing, and grants whatever the engine asks for. */
 export function emptyDatabase(): Database {
@@ -9,7 +9,15 @@ export function emptyDatabase(): Database {
     resource: {},
     usesGuard: () => true,
     attach: (given) => ((host = given), ignore),
-    connect: async () => ({ control: emptyControl(), bind: ignore, release: ignore }),
+    async connect() {
+      const connection: Connection = {
+        control: emptyControl(),
+        bind: ignore,
+        release: ignore,
+        successor: () => connection,
+      };
+      return connection;
+    },
     // A mocked query runner stands for the current transaction. With none, the call begins its own.
     resolve: () => host?.current() as TransactionLink,
     isConflict: () => false,
@@ -30,6 +38,7 @@ function emptyControl(): TransactionControl {
     savepoint: done,
     releaseSavepoint: done,
     rollbackToSavepoint: done,
+    keepGuards: done,
     commit: async () => true,
     rollback: done,
     classify: () => 'other',

@@ -1,7 +1,7 @@
-import { configurationNamed, DEFAULT_NAME } from '../call/configuration';
-import { detach } from '../call/current';
-import { withLockedTransaction } from '../call/functions';
-import type { Key } from '../call/options';
+import { withLockedTransaction } from '../api/functions';
+import type { Key } from '../contracts/options';
+import { configurationNamed, DEFAULT_NAME } from '../engine/configuration';
+import { detach } from '../engine/storage';
 import { checkOptions, milliseconds, text } from '../support/check-options';
 import { deferred } from '../support/promises';
 

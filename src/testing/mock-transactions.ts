@@ -1,8 +1,8 @@
-import { DEFAULT_NAME } from '../call/configuration';
-import type { Defaults } from '../call/options';
-import { configure, type Handle } from '../configure';
+import { configure, type Handle } from '../api/configure';
+import type { LockStore } from '../contracts/lock-store';
+import type { Defaults } from '../contracts/options';
+import { DEFAULT_NAME } from '../engine/configuration';
 import type { LockEvent } from '../events';
-import type { LockStore } from '../lock/lock-store';
 import { checkOptions, isRecord, type Rule } from '../support/check-options';
 import { ignore } from '../support/promises';
 import { emptyDatabase } from './empty-database';

@@ -1,95 +1,80 @@
-import { Call, type Invocation } from '../call/call';
-import { Frame } from '../call/frame';
-import { afterCommit, afterCompletion, beforeCommit } from '../call/hooks';
-import { join } from '../call/join';
-import { standIns } from '../call/runner';
-import { unwrap, type Outcome } from '../support/promises';
-import { Hooks, type Hook, type HookKind } from '../transaction/hooks';
-import { plan } from '../transaction/propagation';
-import type { Scope } from '../transaction/scope';
-import type { Transaction } from '../transaction/transaction';
+import { afterCommit, afterCompletion, beforeCommit } from '../api/hooks';
+import { intercept } from '../api/invoke';
+import type { Call } from '../engine/call';
+import { Context } from '../engine/context';
+import type { CallPlan } from '../engine/plan';
+import { actionFor } from '../engine/propagation';
+import { run, scopeAround } from '../engine/runner';
+import { join } from '../engine/steps/join';
+import { detach } from '../engine/storage';
+import { Hooks, type Hook, type HookKind } from '../engine/transaction/hooks';
+import { Savepoint } from '../engine/transaction/savepoint';
+import { Scope } from '../engine/transaction/scope';
+import { failure, start, type Outcome } from '../support/promises';
 
 const OUTSIDE = { beforeCommit, afterCommit, afterCompletion, afterRollback: undefined };
 
-/** Makes a test's transaction look like none to the calls in it, with savepoints for the transactions they begin. */
-export class StandIn {
-  /** The savepoints that stand for transactions. */
-  private readonly hooksOf = new WeakMap<Scope, Hooks>();
-
-  static install(transaction: Transaction): void {
-    const standIn = new StandIn();
-    standIns.set(transaction, (call, around) => standIn.run(call, around));
-    transaction.hooks.add = (kind, hook, scope) => standIn.addHook(kind, hook, scope);
-  }
-
-  private async run(call: Call, around: Scope): Promise<unknown> {
-    const { spec } = call.invocation;
-    const propagation = spec.transactional ? (call.settings.propagation ?? 'REQUIRED') : 'SUPPORTS';
-    const chosen = plan(propagation, this.hooksAround(around) !== undefined, call.method);
-    if (chosen === 'begin') return this.inSavepoint(call, around);
-    // A call that would run without a transaction stays in the test's, and its failure dooms nothing.
-    const transactional = spec.transactional && (chosen === 'join' || chosen === 'savepoint');
-    return unwrap(await joinAs(call, around, chosen === 'savepoint', { spec: { ...spec, transactional } }));
-  }
-
-  private async inSavepoint(call: Call, around: Scope): Promise<unknown> {
-    const hooks = new Hooks();
-    let savepoint: Scope | undefined;
-    const work = async (): Promise<unknown> => {
-      const scope = (savepoint = Frame.current()?.scopeOf(around.transaction.database.resource) as Scope);
-      this.hooksOf.set(scope, hooks);
-      const outcome = await call.perform();
-      for (;;) {
-        await scope.calls.drained();
-        scope.assertNotRollbackOnly();
-        const hook = hooks.nextBeforeCommit(scope);
-        if (!hook) return outcome;
-        await hook();
-      }
-    };
-    const { spec } = call.invocation;
-    // `call.perform` has applied noRollbackFor already, and it does not cover hooks.
-    const plain = { ...spec, options: { ...spec.options, noRollbackFor: [] } };
-    const outcome = await joinAs(call, around, true, { work, spec: plain }).then(
-      (joined) => unwrap(joined) as Outcome<unknown>,
-      (error: unknown): Outcome<unknown> => ({ failed: true, error }),
-    );
-    if (savepoint) {
-      const stored = savepoint.state === 'released';
-      const cause = !stored && outcome.failed ? outcome.error : undefined;
-      this.hooksOf.delete(savepoint);
-      await hooks.runAfter(savepoint, stored ? 'committed' : 'rolled-back', cause, call.reporter.hookFailed);
-    }
-    return unwrap(outcome);
-  }
-
-  private hooksAround(scope: Scope | undefined): Hooks | undefined {
-    return scope && (this.hooksOf.get(scope) ?? this.hooksAround(scope.parent));
-  }
-
-  private addHook(kind: HookKind, hook: Hook, scope: Scope): void {
-    const hooks = this.hooksAround(scope);
-    if (hooks) return hooks.add(kind, hook, scope);
-    // Registered as outside any transaction, and run inside the test's.
-    const here = Frame.current() as Frame;
-    const inTest = (...details: unknown[]): unknown => here.run(() => hook(...(details as never[])));
-    new Frame().run(() => OUTSIDE[kind]?.(inTest));
+/** Registered as outside any transaction, and run inside the test's. */
+class ImmediateHooks extends Hooks {
+  override add(kind: HookKind, hook: Hook): void {
+    const here = Context.current() as Context;
+    detach(() => OUTSIDE[kind]?.((...details: unknown[]) => here.run(() => hook(...(details as never[])))));
   }
 }
 
-/** Joins with the call's keys, at whatever isolation level the test has. */
-async function joinAs(
-  call: Call,
-  around: Scope,
-  inSavepoint: boolean,
-  changes: Partial<Invocation>,
-): Promise<Outcome<unknown>> {
-  const { spec, ...rest } = { ...call.invocation, ...changes };
-  const options = { ...spec.options, isolation: undefined, allowStaleSnapshot: true };
-  const joining = new Call({ ...rest, spec: { ...spec, options } });
-  try {
-    return await join(joining, around, inSavepoint);
-  } finally {
-    call.started = joining.started;
-  }
+/** A test's transaction. To the calls in it, it looks like none. */
+class TestScope extends Scope {
+  override readonly hooks: Hooks = new ImmediateHooks(this);
+}
+
+/** The savepoint of a call that would begin a transaction. */
+class StandIn extends Savepoint {
+  override readonly hooks: Hooks = new Hooks(this);
+}
+
+let intercepting = false;
+
+/** Runs a test in the current transaction, with savepoints for the transactions that its calls begin. */
+export function runWithStandIns<T>(resource: object, test: () => T): T {
+  if (!intercepting) intercept(runInTest);
+  intercepting = true;
+  const caller = Context.current();
+  const root = caller?.scopeOf(resource) as Scope;
+  const context = new Context(caller, undefined, resource, new TestScope(root.transaction, root));
+  context.end();
+  return context.run(test);
+}
+
+function runInTest(plan: CallPlan, next: (plan: CallPlan) => Promise<unknown>): Promise<unknown> {
+  return start(() => {
+    const around = scopeAround(plan, Context.current());
+    if (!around || !isWithin(around, TestScope)) return next(plan);
+    const action = actionFor(plan.propagation ?? 'SUPPORTS', isWithin(around, StandIn), plan.method);
+    // A call that would run without a transaction stays in the test's, and its failure dooms nothing.
+    const propagation = (
+      {
+        begin: 'REQUIRES_NEW',
+        savepoint: 'NESTED',
+        join: plan.propagation && 'REQUIRED',
+        suspend: undefined,
+        none: undefined,
+      } as const
+    )[action];
+    const settings = { ...plan.settings, allowStaleSnapshot: true, retry: false };
+    const given = { ...plan.given, isolation: undefined };
+    return run({ ...plan, propagation, settings, given }, { run: (call) => runInSavepoint(call, around) });
+  });
+}
+
+function isWithin(scope: Scope | undefined, kind: typeof TestScope | typeof StandIn): boolean {
+  return scope !== undefined && (scope instanceof kind || isWithin(scope.parent, kind));
+}
+
+async function runInSavepoint(call: Call, around: Scope): Promise<Outcome<unknown>> {
+  const standIn = new StandIn(around);
+  const outcome = await join(call, around, () => standIn).catch(failure);
+  const stored = standIn.state === 'released';
+  const cause = !stored && outcome.failed ? outcome.error : undefined;
+  await standIn.hooks.runAfter(stored ? 'committed' : 'rolled-back', cause, call.reporter.hookFailed);
+  return outcome;
 }

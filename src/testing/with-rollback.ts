@@ -1,12 +1,11 @@
-import { configurationNamed, DEFAULT_NAME } from '../call/configuration';
-import { Frame } from '../call/frame';
-import { withTransaction } from '../call/functions';
+import { withTransaction } from '../api/functions';
+import { ISOLATIONS, type Isolation } from '../contracts/control';
+import { configurationNamed, DEFAULT_NAME } from '../engine/configuration';
+import { Context } from '../engine/context';
 import { PropagationError } from '../errors';
 import { checkOptions, oneOf, text } from '../support/check-options';
 import { quote } from '../support/quote';
-import { ISOLATIONS, type Isolation } from '../transaction/control';
-import type { Scope } from '../transaction/scope';
-import { StandIn } from './stand-in';
+import { runWithStandIns } from './stand-in';
 
 /** The options of `withRollback`. */
 export interface RollbackOptions {
@@ -27,8 +26,9 @@ export async function withRollback<T>(test: () => T | PromiseLike<T>, options?: 
   if (typeof test !== 'function') throw new TypeError(`withRollback needs the function to run, not ${quote(test)}.`);
   const given = checkOptions<RollbackOptions>('withRollback', options, RULES);
   const { resource, singleConnection } = configurationNamed(given.database ?? DEFAULT_NAME, 'withRollback').database;
-  const scopeHere = (): Scope | undefined => Frame.current()?.scopeOf(resource);
-  if (scopeHere()) throw new PropagationError('withRollback was called in a transaction. Wrap the whole test, once.');
+  if (Context.current()?.scopeOf(resource)) {
+    throw new PropagationError('withRollback was called in a transaction. Wrap the whole test, once.');
+  }
   const isolation = singleConnection ? undefined : 'READ COMMITTED';
   const ended = new Error('The test has ended, and withRollback has undone its work.');
   let result: T | undefined;
@@ -36,8 +36,7 @@ export async function withRollback<T>(test: () => T | PromiseLike<T>, options?: 
     await withTransaction(
       { ...WHATEVER_THE_DEFAULTS, noRollbackFor: [], isolation, ...given },
       async function withRollback() {
-        StandIn.install((scopeHere() as Scope).transaction);
-        result = await test();
+        result = await runWithStandIns(resource, test);
         throw ended;
       },
     );

@@ -14,7 +14,7 @@ import {
   withTransaction,
 } from 'locked-transactional';
 import { holdKey } from 'locked-transactional/testing';
-import { Reporter } from '../../src/call/reporter';
+import { Reporter } from '../../src/engine/reporter';
 import { waitUntil } from '../support/servers/probes';
 import { uniqueKey, useStack } from '../support/stack';
 

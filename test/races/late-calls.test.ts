@@ -5,6 +5,7 @@ import { uniqueKey } from '../support/stack';
 import {
   Barrier,
   describeRaces,
+  failureOf,
   increment,
   isQueuedFor,
   newCounter,
@@ -12,7 +13,6 @@ import {
   refuse,
   SERVERS,
   throughProxy,
-  until,
 } from './race';
 
 describeRaces('calls that outlive a batch member', { dialects: SERVERS }, (stack) => {
@@ -33,46 +33,28 @@ describeRaces('calls that outlive a batch member', { dialects: SERVERS }, (stack
     return member;
   }
 
-  it('do not re-enter its key beside the next member', async () => {
-    const key = await newCounter(stack);
-    const hasRead = new Barrier();
-    let strayHasWritten = false;
-    const first = failingMember(key, async () => {
-      await hasRead.reached;
-      await withLockedTransaction({ key, propagation: 'NOT_SUPPORTED' }, () => increment(stack, key));
-      strayHasWritten = true;
-    });
-    const second = async () => {
-      const seen = (await stack.rows.read(key))!;
-      void hasRead.pass();
-      await until('the stray call waits, or has written', () => strayHasWritten || isQueuedFor(stack, key));
-      await stack.rows.update(key, seen + 1);
-    };
-    const [, next] = await queued(key, [first.run, second]);
-    await next;
+  /** The stray call goes on only once the member has been answered. Resolves with what the next member read. */
+  async function nextAfter(key: string, stray: () => Promise<unknown>): Promise<number> {
+    const answered = new Barrier();
+    const first = failingMember(key, () => answered.pass().then(stray));
+    const [failed, next] = await queued<unknown>(key, [first.run, () => increment(stack, key)]);
+    await failureOf(failed);
+    expect(isQueuedFor(stack, key)).to.equal(true);
+    answered.open();
     await first.stray;
-    expect(await stack.rows.read(key)).to.equal(2);
+    return next as Promise<number>;
+  }
+
+  it('keep its key from the next member, and re-enter it', async () => {
+    const key = await newCounter(stack);
+    const stray = () => withLockedTransaction({ key, propagation: 'NOT_SUPPORTED' }, () => increment(stack, key));
+    expect([await nextAfter(key, stray), await stack.rows.read(key)]).to.deep.equal([1, 2]);
   });
 
-  it('wait for its key before they take one that the next member needs', async () => {
+  it('take a further key with the one that they have kept', async () => {
     const key = await newCounter(stack);
-    const later = `${key}:later`;
-    const entered = new Barrier();
-    const asked = new Barrier();
-    const first = failingMember(key, async () => {
-      await entered.reached;
-      void asked.pass();
-      await withLockedTransaction([key, later], () => increment(stack, key));
-    });
-    const second = async () => {
-      void entered.pass();
-      await asked.reached.then(() => nextTurn());
-      await withLockedTransaction({ key: later, waitMs: 5000 }, () => increment(stack, key));
-    };
-    const [, next] = await queued(key, [first.run, second]);
-    await next;
-    await first.stray;
-    expect(await stack.rows.read(key)).to.equal(2);
+    const stray = () => withLockedTransaction([key, `${key}:later`], () => increment(stack, key));
+    expect([await nextAfter(key, stray), await stack.rows.read(key)]).to.deep.equal([1, 2]);
   });
 });
 
@@ -113,7 +95,7 @@ describeRaces('a call that joins a savepoint as that ends', { dialects: SERVERS 
       expect(await late).to.deep.include({ keys: [key], inTransaction: true });
     }));
 
-  for (const statement of ['SAVEPOINT', 'SELECT 1 AS unawaited']) {
+  for (const statement of ['SAVEPOINT locked_transactional_1', 'SELECT 1 AS unawaited']) {
     it(`has a transaction, its key and its hooks, while the end of a batch member waits for ${statement}`, () =>
       throughProxy(stack, async (proxied, proxy) => {
         const key = await newCounter(proxied);
@@ -126,7 +108,7 @@ describeRaces('a call that joins a savepoint as that ends', { dialects: SERVERS 
         };
         const held = proxy.once('up', new RegExp(statement), 'hold');
         const first = async () => {
-          if (statement !== 'SAVEPOINT') await Promise.race([proxied.query(statement), held]);
+          if (!statement.startsWith('SAVEPOINT')) await Promise.race([proxied.query(statement), held]);
           late = held
             .then(() => nextTurn())
             .then(() => Promise.all([withLockedTransaction(key, lateWork), proxy.restore()]));

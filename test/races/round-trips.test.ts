@@ -16,7 +16,8 @@ describe('round trips on PostgreSQL', () => {
     redis = await startUnsharedServer('redis');
     stack = await openStack({ orm: 'typeorm', dialect: 'postgres', redis: redis.url });
     Client.prototype.query = function (statement, ...rest) {
-      sent.push((statement.text ?? statement).split(/[ ;]/)[0]);
+      const text = statement.text ?? statement;
+      sent.push(text.endsWith('COMMIT') ? 'COMMIT' : text.split(/[ ;]/)[0]);
       return query.call(this, statement, ...rest);
     };
   });

@@ -4,7 +4,7 @@ import { hostname } from 'node:os';
 import { expect } from 'chai';
 import { configure, withLock, withLockedTransaction } from 'locked-transactional';
 import { redisLocks } from 'locked-transactional/redis';
-import { keyDigest } from '../../src/guard/key-hash';
+import { keyDigest } from '../../src/sql/key-hash';
 import { scriptKeys, waitsKey } from '../../src/stores/redis/layout';
 import { describeStack, targets, uniqueKey, useStack } from '../support/stack';
 import { failureOf, refuse, until } from './support';

@@ -1,5 +1,5 @@
-import { DEFAULT_NAME } from '../../call/configuration';
-import { configure, type Config, type Handle } from '../../configure';
+import { configure, type Config, type Handle } from '../../api/configure';
+import { DEFAULT_NAME } from '../../engine/configuration';
 import { warn } from '../../events';
 import { isRecord } from '../../support/check-options';
 import { quote, quoteAll } from '../../support/quote';

@@ -1,6 +1,6 @@
 import { Global, Module, type DynamicModule, type FactoryProvider, type ModuleMetadata } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
-import type { Config } from '../../configure';
+import type { Config } from '../../api/configure';
 import { callback, checkOptions, type Rule } from '../../support/check-options';
 import { LockErrorFilter } from './error-filter';
 import { LockHandles } from './handles';

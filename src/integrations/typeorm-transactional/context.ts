@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { ContextStorage } from '../../call/storage';
+import type { ContextStorage } from '../../engine/storage';
 import { StorageDriver } from './enums';
 import { MESSAGES, warn } from './errors';
 

@@ -1,9 +1,8 @@
 import type { DataSource } from 'typeorm';
-import { configurations } from '../../call/configuration';
-import { Frame } from '../../call/frame';
-import type { Request } from '../../call/invocation';
-import { invoke } from '../../call/invoke';
-import type { Spec } from '../../call/spec';
+import { invoke } from '../../api/invoke';
+import type { Request, Spec } from '../../api/spec';
+import { configurations } from '../../engine/configuration';
+import { Context } from '../../engine/context';
 import { PropagationError } from '../../errors';
 import { quote } from '../../support/quote';
 import { getTransactionalContext } from './context';
@@ -25,18 +24,18 @@ export function enter(request: Request, name: string, asked: Propagation): Promi
 async function run(request: Request, name: string, dataSource: DataSource, asked: Propagation): Promise<unknown> {
   const database = configurations.get(name)?.database;
   if (database?.resource !== dataSource) throw replaced(name);
-  const caller = Frame.current();
+  const caller = Context.current();
   const { propagation, ownHooks } = translate(asked, caller?.scopeOf(dataSource), database.singleConnection ?? false);
   const options: Spec['options'] = { ...request.spec.options, propagation };
   // Where no lock is at stake, a busy pool is waited for as long as TypeORM does.
-  if (!request.spec.keys && !caller?.holds.some(({ open }) => open)) options.waitMs = Infinity;
+  if (!request.spec.keys && !caller?.relied.length) options.waitMs = Infinity;
 
   let started = false;
   let hooks: HookSet | undefined;
   const work = (): unknown => {
     started = true;
-    const frame = Frame.current();
-    const begun = frame?.call?.scope ? undefined : frame?.scopeOf(dataSource);
+    const inside = Context.current();
+    const begun = inside?.findCall()?.joined ? undefined : inside?.scopeOf(dataSource);
     if (begun) collectHooksOf(begun);
     else if (ownHooks) collectHooks((hooks = new HookSet()));
     return request.work();

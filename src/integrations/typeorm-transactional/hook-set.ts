@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
-import { detach } from '../../call/current';
-import { afterCompletion } from '../../call/hooks';
-import type { Completion } from '../../transaction/database';
+import { afterCompletion } from '../../api/hooks';
+import type { Completion } from '../../contracts/database';
+import { detach } from '../../engine/storage';
 
 export type HookEvent = 'commit' | 'rollback' | 'end';
 

@@ -1,9 +1,9 @@
-import { Frame } from '../../call/frame';
-import { hookReporter } from '../../call/hooks';
+import { hookReporter } from '../../api/hooks';
+import { Context } from '../../engine/context';
+import type { Scope } from '../../engine/transaction/scope';
+import type { Transaction } from '../../engine/transaction/transaction';
 import { isThenable } from '../../support/promises';
 import { quote } from '../../support/quote';
-import type { Scope } from '../../transaction/scope';
-import type { Transaction } from '../../transaction/transaction';
 import { currentCarrier, getTransactionalContext } from './context';
 import { MESSAGES } from './errors';
 import { HookSet, type HookEvent } from './hook-set';
@@ -21,7 +21,7 @@ const begunHere = new WeakSet<Transaction>();
 const otherHooks = new WeakMap<Scope, HookSet>();
 
 function innermostScope(): Scope | undefined {
-  return Frame.current()?.scopes.findLast(({ committed }) => !committed)?.effective;
+  return Context.current()?.scopes.findLast(({ committed }) => !committed)?.effective;
 }
 
 /** Gives the running call, and those that join it, hooks of their own. */

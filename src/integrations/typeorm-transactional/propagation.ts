@@ -1,10 +1,18 @@
-import type { Propagation as EnginePropagation } from '../../transaction/propagation';
-import type { Scope } from '../../transaction/scope';
+import type { Propagation as EnginePropagation } from '../../contracts/options';
+import type { NestingRules } from '../../engine/plan';
+import type { Scope } from '../../engine/transaction/scope';
 import { getTransactionalContext } from './context';
 import type { Propagation } from './enums';
 import { warn } from './errors';
 
 const SET_ASIDE = 'locked-transactional/set-aside';
+
+/** typeorm-transactional's rules: throwing dooms nothing, and the ORM's own transaction call inside is independent. */
+export const LENIENT_RULES: NestingRules = {
+  checksIsolation: false,
+  sharesFailure: false,
+  ormTransaction: 'REQUIRES_NEW',
+};
 
 interface Translation {
   readonly propagation: EnginePropagation;

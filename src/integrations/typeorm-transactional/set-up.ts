@@ -1,9 +1,9 @@
 import type { DataSource } from 'typeorm';
-import { configurations, DEFAULT_NAME } from '../../call/configuration';
-import { Frame } from '../../call/frame';
-import { useStorage } from '../../call/storage';
-import { configure, type Handle } from '../../configure';
-import type { LockStore } from '../../lock/lock-store';
+import { configure, type Handle } from '../../api/configure';
+import { decoratedPlan } from '../../api/host';
+import type { LockStore } from '../../contracts/lock-store';
+import { configurations, DEFAULT_NAME } from '../../engine/configuration';
+import { useStorage } from '../../engine/storage';
 import { typeormDatabase } from '../../orms/typeorm';
 import { Routing } from '../../orms/typeorm/routing';
 import { flag, hasMethods, oneOf, text, type Rule } from '../../support/check-options';
@@ -13,6 +13,7 @@ import { StorageDriver } from './enums';
 import { MESSAGES } from './errors';
 import { limitHooks } from './hook-set';
 import { checkKnownOptions } from './options';
+import { LENIENT_RULES } from './propagation';
 
 /** The options of `initializeTransactionalContext`. */
 export interface TransactionalContextOptions {
@@ -124,6 +125,5 @@ function serve(name: string, entry: Entry): void {
 }
 
 function isInLenientCall(): boolean {
-  const frame = Frame.current()?.nearestMethod(({ invocation }) => !invocation.spec.native);
-  return frame?.call?.invocation.spec.lenient ?? false;
+  return decoratedPlan()?.rules === LENIENT_RULES;
 }

@@ -1,14 +1,14 @@
-import { DEFAULT_NAME } from '../../call/configuration';
-import type { AsyncMethodDecorator } from '../../call/decorator-types';
-import { specDecorator } from '../../call/decorators';
-import type { Request } from '../../call/invocation';
-import type { Spec } from '../../call/spec';
-import { disguise, type Method } from '../../call/wrap-method';
+import type { AsyncMethodDecorator } from '../../api/decorator-types';
+import { specDecorator } from '../../api/decorators';
+import type { Request, Spec } from '../../api/spec';
+import { disguise, type Method } from '../../api/wrap-method';
+import { DEFAULT_NAME } from '../../engine/configuration';
 import { oneOf, text, type Rule } from '../../support/check-options';
 import { quote } from '../../support/quote';
 import { enter } from './enter';
 import { IsolationLevel, Propagation } from './enums';
 import { checkKnownOptions } from './options';
+import { LENIENT_RULES } from './propagation';
 
 /** The options of `@Transactional`, `runInTransaction` and `wrapInTransaction`. */
 export interface WrapInTransactionOptions {
@@ -36,7 +36,7 @@ function lenientSpec(owner: string, given: unknown): LenientSpec {
     options: { database: connectionName, ...(isolationLevel && { isolation: isolationLevel }) },
     keys: undefined,
     transactional: true,
-    lenient: true,
+    rules: LENIENT_RULES,
     enter: (request: Request) => enter(request, connectionName, propagation),
   };
 }

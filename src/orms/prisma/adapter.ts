@@ -1,6 +1,6 @@
+import type { Isolation } from '../../contracts/control';
+import type { Connection, Database, DatabaseHost } from '../../contracts/database';
 import { quote } from '../../support/quote';
-import type { Isolation } from '../../transaction/control';
-import type { Connection, Database, DatabaseHost } from '../../transaction/database';
 import type { Driver } from './connection';
 import { enginePostgresDriver } from './engine-postgres';
 import { toIsolation, type Client } from './internals';

@@ -1,10 +1,10 @@
-import type { Connection, TransactionLink } from '../../transaction/database';
-import type { Ticket } from './internals';
+import type { Connection, TransactionLink } from '../../contracts/database';
+import type { TransactionRef } from './internals';
 
 /** A connection on which Prisma has an interactive transaction. */
 export interface PrismaConnection extends Connection {
   /** Makes a request run on this connection. */
-  readonly ticket: Ticket;
+  readonly ref: TransactionRef;
   /** Told of each query of the user that fails. */
   noteFailure?(): void;
 }

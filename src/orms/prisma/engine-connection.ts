@@ -1,9 +1,9 @@
-import type { SqlResult } from '../../guard/sql-channel';
+import type { TransactionControl } from '../../contracts/control';
+import type { SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
-import type { TransactionControl } from '../../transaction/control';
 import type { PrismaConnection } from './connection';
 import { endTransaction, startTransaction } from './engine';
-import type { Client, Ticket } from './internals';
+import type { Client, TransactionRef } from './internals';
 
 /** A connection that only Prisma's engine can reach, so that the library's own SQL goes through it as raw queries. */
 export abstract class EngineConnection implements PrismaConnection {
@@ -13,7 +13,7 @@ export abstract class EngineConnection implements PrismaConnection {
 
   constructor(
     protected readonly client: Client,
-    public ticket: Ticket,
+    public ref: TransactionRef,
   ) {}
 
   bind(): void {}
@@ -61,17 +61,17 @@ export abstract class EngineConnection implements PrismaConnection {
 
   protected async restart(options: object): Promise<void> {
     await this.end('rollback');
-    this.ticket = await startTransaction(this.client, options);
+    this.ref = await startTransaction(this.client, options);
     this.ended = false;
   }
 
   protected async end(how: 'commit' | 'rollback'): Promise<void> {
     if (this.ended) return;
     this.ended = true;
-    await endTransaction(this.client, this.ticket, how);
+    await endTransaction(this.client, this.ref, how);
   }
 
-  private own(): Ticket {
-    return { ...this.ticket, own: true };
+  private own(): TransactionRef {
+    return { ...this.ref, own: true };
   }
 }

@@ -1,14 +1,14 @@
-import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../guard/postgres';
-import type { SqlResult } from '../../guard/sql-channel';
-import type { TransactionControl } from '../../transaction/control';
+import type { TransactionControl } from '../../contracts/control';
+import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../sql/postgres';
+import type { SqlResult } from '../../sql/sql-channel';
 import type { Driver } from './connection';
 import { startTransaction } from './engine';
 import { EngineConnection } from './engine-connection';
 import { isConnectionGone, isWriteConflict, originalCode } from './error-codes';
-import type { Client, Ticket } from './internals';
+import type { Client, TransactionRef } from './internals';
 
 /** The rest are executed: Prisma cannot read the `void` that a lock function returns. */
-const GIVES_ROWS = /^SHOW | AS isolation\b/;
+const GIVES_ROWS = /^SHOW | AS (isolation|pid)\b/;
 
 function codeOf(error: unknown): string | undefined {
   if (isConnectionGone(error)) return '08006';
@@ -28,9 +28,15 @@ export function enginePostgresDriver(client: Client): Driver {
 class PostgresConnection extends EngineConnection {
   readonly control: TransactionControl;
 
-  constructor(client: Client, ticket: Ticket, hints: PostgresHints) {
-    super(client, ticket);
+  constructor(client: Client, ref: TransactionRef, hints: PostgresHints) {
+    super(client, ref);
     this.control = new PostgresControl({ codeOf, run: (statements) => this.run(statements) }, hints, true);
+  }
+
+  /** Prisma's transaction goes on. A new object names it, since the old one leads to the one that has ended. */
+  successor(): this {
+    this.ref = { ...this.ref };
+    return this;
   }
 
   protected override async scrub(): Promise<void> {
@@ -39,9 +45,12 @@ class PostgresConnection extends EngineConnection {
 
   /** One at a time, since the engine may prepare them. */
   private async run(statements: readonly string[]): Promise<SqlResult> {
-    if (statements[0] === 'COMMIT') return { rows: [], command: (await this.commit()) ? 'COMMIT' : 'ROLLBACK' };
     let result: SqlResult = { rows: [] };
-    for (const sql of statements) result = await (GIVES_ROWS.test(sql) ? this.query(sql) : this.execute(sql));
+    for (const sql of statements) {
+      if (sql === 'COMMIT') return { rows: [], command: (await this.commit()) ? 'COMMIT' : 'ROLLBACK' };
+      if (GIVES_ROWS.test(sql)) result = await this.query(sql);
+      else await this.execute(sql);
+    }
     return result;
   }
 }

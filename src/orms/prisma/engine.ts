@@ -1,8 +1,8 @@
-import { MAX_TIMER_MS } from '../../support/timer';
-import type { Client, Ticket } from './internals';
+import { MAX_TIMER_MS } from '../../support/clock';
+import type { Client, TransactionRef } from './internals';
 
 /** Opens an interactive transaction without Prisma's limits, which would cut in behind `waitMs` and `timeoutMs`. */
-export async function startTransaction(client: Client, options?: object): Promise<Ticket> {
+export async function startTransaction(client: Client, options?: object): Promise<TransactionRef> {
   const info = await client._engine.transaction(
     'start',
     {},
@@ -11,6 +11,6 @@ export async function startTransaction(client: Client, options?: object): Promis
   return { kind: 'itx', ...info };
 }
 
-export async function endTransaction(client: Client, ticket: Ticket, how: 'commit' | 'rollback'): Promise<void> {
-  await client._engine.transaction(how, {}, ticket);
+export async function endTransaction(client: Client, ref: TransactionRef, how: 'commit' | 'rollback'): Promise<void> {
+  await client._engine.transaction(how, {}, ref);
 }

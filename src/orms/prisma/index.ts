@@ -1,5 +1,5 @@
+import type { Database } from '../../contracts/database';
 import { checkOptions, flag } from '../../support/check-options';
-import type { Database } from '../../transaction/database';
 import { PrismaAdapter } from './adapter';
 import { baseOf } from './internals';
 

@@ -1,5 +1,5 @@
+import type { Isolation } from '../../contracts/control';
 import { hasMethods, isRecord } from '../../support/check-options';
-import type { Isolation } from '../../transaction/control';
 
 // Prisma's public API cannot put a query into a transaction that its caller knows nothing of. These are the parts
 // of a client that can, and they have one shape in Prisma 6 and 7.
@@ -11,7 +11,7 @@ export interface TransactionOptions {
 }
 
 /** What a request carries to say which transaction it is part of. */
-export interface Ticket {
+export interface TransactionRef {
   readonly kind: 'itx' | 'batch';
   readonly id: string;
   /** Marks the library's own SQL, which has its turn already. */
@@ -21,12 +21,12 @@ export interface Ticket {
 export interface Request {
   readonly action: string;
   readonly args?: { readonly query?: unknown } | undefined;
-  readonly transaction?: Ticket | undefined;
+  readonly transaction?: TransactionRef | undefined;
 }
 
 export interface LazyPromise extends PromiseLike<unknown> {
   readonly [Symbol.toStringTag]?: string;
-  requestTransaction?(ticket: Ticket): PromiseLike<unknown>;
+  requestTransaction?(ref: TransactionRef): PromiseLike<unknown>;
 }
 
 export interface DriverAdapter {
@@ -61,15 +61,15 @@ export interface Client {
   };
   readonly _requestHandler: { request(request: Request): Promise<unknown> };
   _request(request: Request): Promise<unknown>;
-  _createPrismaPromise(send: (ticket?: Ticket) => Promise<unknown>): LazyPromise;
-  _createItxClient(ticket: Ticket, scopeId: string, scopeState: { stack: string[] }): Client;
+  _createPrismaPromise(send: (ref?: TransactionRef) => Promise<unknown>): LazyPromise;
+  _createItxClient(ref: TransactionRef, scopeId: string, scopeState: { stack: string[] }): Client;
   _transactionWithCallback(call: {
     callback: (client: Client) => PromiseLike<unknown>;
     options?: TransactionOptions;
   }): Promise<unknown>;
   _transactionWithArray(call: { promises: LazyPromise[]; options?: TransactionOptions }): Promise<unknown>;
-  $executeRawInternal(ticket: Ticket, method: string, args: [string]): Promise<unknown>;
-  $queryRawInternal(ticket: Ticket, method: string, args: [string]): Promise<Record<string, unknown>[]>;
+  $executeRawInternal(ref: TransactionRef, method: string, args: [string]): Promise<unknown>;
+  $queryRawInternal(ref: TransactionRef, method: string, args: [string]): Promise<Record<string, unknown>[]>;
 }
 
 const METHODS = [

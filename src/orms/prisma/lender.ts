@@ -1,14 +1,14 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
-import { Serial } from '../../support/serial';
 import { endTransaction, startTransaction } from './engine';
-import type { AdapterFactory, Client, DriverAdapter, Ticket } from './internals';
+import type { AdapterFactory, Client, DriverAdapter, TransactionRef } from './internals';
 import { Loan } from './loan';
 
 /** Ties the adapter's `startTransaction` to the call that asked the engine for it. */
 const asking = new AsyncLocalStorage<Loan>();
 const tapped = new WeakSet<object>();
-const searches = new Serial();
+const searches = new Mutex();
 
 function tap(adapter: DriverAdapter): DriverAdapter {
   if (tapped.has(adapter)) return adapter;
@@ -35,17 +35,17 @@ export class Lender {
     factory.connect = () => connect.call(factory).then(tap);
   }
 
-  async open(): Promise<[Loan, Ticket]> {
+  async open(): Promise<[Loan, TransactionRef]> {
     for (let searched = false; ; searched = true) {
       const loan = new Loan();
-      const ticket = await asking
+      const ref = await asking
         .run(loan, () => startTransaction(this.client))
         .catch((error: unknown) => {
           loan.cancel();
           throw error;
         });
-      if (loan.connection) return [loan, ticket];
-      await endTransaction(this.client, ticket, 'rollback');
+      if (loan.connection) return [loan, ref];
+      await endTransaction(this.client, ref, 'rollback');
       if (searched) throw unreachable();
       this.search ??= searches.run(() => this.findAdapter());
       await this.search.catch((error: unknown) => {
@@ -74,8 +74,8 @@ export class Lender {
       }
       return start.call(this, isolation);
     };
-    const ticket = await asking.run(marker, () => startTransaction(this.client)).finally(restore);
-    await endTransaction(this.client, ticket, 'rollback');
+    const ref = await asking.run(marker, () => startTransaction(this.client)).finally(restore);
+    await endTransaction(this.client, ref, 'rollback');
   }
 }
 

@@ -1,4 +1,4 @@
-import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../guard/mysql';
+import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../sql/mysql';
 import { errorChain } from '../../support/error-chain';
 import { isWriteConflict, originalCode } from './error-codes';
 import type { DriverConnection } from './loan';

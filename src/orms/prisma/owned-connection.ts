@@ -1,10 +1,10 @@
-import type { SqlChannel, SqlResult } from '../../guard/sql-channel';
+import type { TransactionControl } from '../../contracts/control';
+import type { TransactionLink } from '../../contracts/database';
+import type { SqlChannel, SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
-import type { TransactionControl } from '../../transaction/control';
-import type { TransactionLink } from '../../transaction/database';
 import type { Driver, PrismaConnection } from './connection';
 import { endTransaction } from './engine';
-import type { AdapterFactory, Client, Ticket } from './internals';
+import type { AdapterFactory, Client, TransactionRef } from './internals';
 import { Lender } from './lender';
 import type { DriverConnection, Loan } from './loan';
 
@@ -32,6 +32,10 @@ export function ownedDriver<Raw extends DriverConnection>(
   };
 }
 
+function isCommit(statements: readonly string[]): boolean {
+  return statements.at(-1) === 'COMMIT' || statements.includes('SET CONSTRAINTS ALL IMMEDIATE');
+}
+
 /** The library's own SQL goes straight to the driver, so a transaction costs the round trips that it does without Prisma. */
 class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection {
   readonly control: TransactionControl;
@@ -39,16 +43,19 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
   private link: TransactionLink | undefined;
   private isBroken = false;
   private givenBack = false;
+  private keepsGuards = false;
   private loanEnded: Promise<void> | undefined;
 
   constructor(
     private readonly client: Client,
     private readonly wire: Wire<Raw>,
     private readonly loan: Loan,
-    readonly ticket: Ticket,
+    public ref: TransactionRef,
   ) {
     this.raw = loan.connection as Raw;
     this.control = wire.control({ codeOf: wire.codeOf, run: (statements) => this.run(statements) });
+    const keepGuards = this.control.keepGuards?.bind(this.control);
+    if (keepGuards) this.control.keepGuards = (keys) => ((this.keepsGuards = keys.length > 0), keepGuards(keys));
     this.raw.on('error', this.onBroken);
     loan.state = 'lent';
     loan.onFailure = (error) => {
@@ -66,6 +73,12 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
     this.link = link;
   }
 
+  /** The loan goes on. A new object names it, since the old one leads to the transaction that has ended. */
+  successor(): PrismaConnection {
+    this.ref = { ...this.ref };
+    return this;
+  }
+
   interrupt(): Promise<void> {
     return this.wire.interrupt(this.raw);
   }
@@ -79,7 +92,7 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
   /** No more than Prisma's bookkeeping, and the entry in its query log. */
   private endLoan(how: 'commit' | 'rollback'): Promise<void> {
     this.loan.state = 'returned';
-    return (this.loanEnded ??= endTransaction(this.client, this.ticket, how).catch(ignore));
+    return (this.loanEnded ??= endTransaction(this.client, this.ref, how).catch(ignore));
   }
 
   private readonly onBroken = (cause: unknown): void => {
@@ -106,15 +119,15 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
       return result;
     } catch (error) {
       // A COMMIT that the server refuses gives the error that it does in Prisma's own transactions.
-      if (statements[0] === 'COMMIT' && this.control.classify(error) === 'refused') this.loan.adapter?.onError(error);
+      if (isCommit(statements) && this.control.classify(error) === 'refused') this.loan.adapter?.onError(error);
       throw error;
     }
   }
 
   private async log(query: string, startedAt: number, { command }: SqlResult): Promise<void> {
     // Prisma logs the end itself, and must do so before the release of a named lock that follows.
-    if (query === 'COMMIT') return this.endLoan(command === 'ROLLBACK' ? 'rollback' : 'commit');
-    if (query === 'ROLLBACK' && this.link?.state !== 'open') return this.endLoan('rollback');
+    if (query === 'COMMIT' && !this.keepsGuards) return this.endLoan(command === 'ROLLBACK' ? 'rollback' : 'commit');
+    if (query === 'ROLLBACK' && !this.keepsGuards && this.link?.state !== 'open') return this.endLoan('rollback');
     const duration = performance.now() - startedAt;
     const event = { timestamp: new Date(), query, params: '[]', duration, target: 'locked-transactional' };
     try {

@@ -1,5 +1,5 @@
-import { cancelStatement, sendTogether, type PgSession } from '../../guard/pg-client';
-import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../guard/postgres';
+import { cancelStatement, sendTogether, type PgSession } from '../../sql/pg-client';
+import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../sql/postgres';
 import { errorChain } from '../../support/error-chain';
 import { isWriteConflict, originalCode } from './error-codes';
 import type { DriverConnection } from './loan';

@@ -1,20 +1,31 @@
-import type { DatabaseHost, TransactionLink } from '../../transaction/database';
+import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
+import { fitsInTransaction, isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
 import { connectionOf } from './connection';
-import type { Client, Request, Ticket } from './internals';
+import type { Client, Request, TransactionRef } from './internals';
 import { routeTransactions } from './transaction-calls';
 
 /** Tells an extension, such as one for read replicas, that there is a transaction. Which one is settled after it. */
-const CURRENT: Ticket = { kind: 'itx', id: 'current' };
+const CURRENT: TransactionRef = { kind: 'itx', id: 'current' };
 const READS = /^(find|aggregate|count|groupBy)/;
 /** Prisma's own, begun while no configuration used the client. */
 const FOREIGN = { startedAt: -Infinity, open: true };
 
-const ROLLBACK_TO_SAVEPOINT = /^\s*ROLLBACK\s+(?:(?:WORK|TRANSACTION)\s+)?TO\b/i;
+type Send = (request: Request) => Promise<unknown>;
 
 const routings = new WeakMap<Client, Routing>();
 
-function undoesSavepoint({ action, args }: Request): boolean {
-  return action.endsWith('Raw') && ROLLBACK_TO_SAVEPOINT.test(String(args?.query));
+function textOf({ action, args }: Request): string | undefined {
+  return action.endsWith('Raw') && typeof args?.query === 'string' ? args.query : undefined;
+}
+
+function writes(request: Request): boolean {
+  const text = request.action === 'queryRaw' ? textOf(request) : undefined;
+  return text === undefined ? !READS.test(request.action) : isWrite(text);
+}
+
+function reads(request: Request): boolean {
+  const text = textOf(request);
+  return text === undefined ? !request.action.startsWith('create') : isRead(text);
 }
 
 /** Makes one client, and everything obtained from it at any time, follow the current transaction. */
@@ -23,7 +34,7 @@ export class Routing {
   private readonly hosts: DatabaseHost[] = [];
   /** Still tells the current transaction after the last configuration has closed. */
   private lastHost: DatabaseHost | undefined;
-  private readonly links = new WeakMap<Ticket, TransactionLink>();
+  private readonly links = new WeakMap<TransactionRef, TransactionLink>();
 
   /** A client is patched once, however many adapters are made of it. */
   static of(client: Client): Routing {
@@ -57,37 +68,58 @@ export class Routing {
     return this.lastHost?.current();
   }
 
-  /** A ticket that names this transaction wherever it is used. */
-  ticketFor(link: TransactionLink): Ticket {
-    const { ticket } = connectionOf(link);
-    this.links.set(ticket, link);
-    return ticket;
+  /** A ref that names this transaction wherever it is used. */
+  refFor(link: TransactionLink): TransactionRef {
+    const { ref } = connectionOf(link);
+    this.links.set(ref, link);
+    return ref;
   }
 
-  linkOf(ticket: Ticket): TransactionLink | undefined {
-    return this.links.get(ticket);
+  linkOf(ref: TransactionRef): TransactionLink | undefined {
+    return this.links.get(ref);
   }
 
-  private route(request: Request, send: (request: Request) => Promise<unknown>): Promise<unknown> {
-    const ticket = request.transaction === CURRENT ? undefined : request.transaction;
-    const link = ticket ? this.linkOf(ticket) : this.current();
-    const outside = (): Promise<unknown> =>
-      send(request.transaction ? { ...request, transaction: undefined } : request);
-    if (link) {
-      const connection = connectionOf(link);
-      const fail = (error: unknown): never => {
-        connection.noteFailure?.();
-        throw error;
-      };
-      const sent = link.statement(
-        () => send({ ...request, transaction: connection.ticket }).catch(fail),
-        outside,
-        () => !READS.test(request.action),
-      );
-      return undoesSavepoint(request) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
-    }
-    if (!ticket) return outside();
-    if (ticket.kind === 'itx' && !ticket.own && !READS.test(request.action)) this.host?.foreignWrite(FOREIGN);
-    return send(request);
+  private route(request: Request, send: Send): Promise<unknown> {
+    const ref = request.transaction === CURRENT ? undefined : request.transaction;
+    const link = ref ? this.linkOf(ref) : this.current();
+    if (link) return this.sendIn(link, request, send);
+    if (!ref) return this.sendOutside(request, send);
+    if (ref.own || ref.kind === 'batch' || !this.host?.isUnderLock()) return send(request);
+    if (writes(request)) this.host.foreignWrite(FOREIGN);
+    return this.host.autocommit(statementOf(request, send));
   }
+
+  private sendIn(link: TransactionLink, request: Request, send: Send): Promise<unknown> {
+    const connection = connectionOf(link);
+    const fail = (error: unknown): never => {
+      connection.noteFailure?.();
+      throw error;
+    };
+    const sent = link.statement(
+      () => send({ ...request, transaction: connection.ref }).catch(fail),
+      () => this.sendOutside(request, send),
+      () => writes(request),
+      () => reads(request),
+    );
+    return undoesSavepoint(textOf(request) ?? '')
+      ? sent.then((result) => link.restoreGuards().then(() => result))
+      : sent;
+  }
+
+  private sendOutside(given: Request, send: Send): Promise<unknown> {
+    const request = given.transaction ? { ...given, transaction: undefined } : given;
+    if (!this.host?.isUnderLock()) return send(request);
+    const text = textOf(request);
+    const movable = text === undefined || fitsInTransaction(text);
+    const sendIn = movable ? (link: TransactionLink) => this.sendIn(link, request, send) : undefined;
+    return this.host.autocommit({ ...statementOf(request, send), sendIn });
+  }
+}
+
+function statementOf(request: Request, send: Send): AutocommitStatement<unknown> {
+  return {
+    writes: () => writes(request),
+    reads: () => reads(request),
+    send: (admit) => admit().then(() => send(request)),
+  };
 }

@@ -1,15 +1,14 @@
+import type { DatabaseHost, NativeTransactionOptions, TransactionLink } from '../../contracts/database';
 import { checkOptions, milliseconds, oneOf } from '../../support/check-options';
 import { ignore } from '../../support/promises';
-import type { NativeTransactionOptions, TransactionLink } from '../../transaction/database';
 import {
   LEVEL_NAMES,
   toIsolation,
   type Client,
   type LazyPromise,
-  type Ticket,
+  type TransactionRef,
   type TransactionOptions,
 } from './internals';
-import type { Routing } from './routing';
 
 const RULES = {
   maxWait: milliseconds({ endless: true }),
@@ -19,30 +18,38 @@ const RULES = {
 const PRISMA_MAX_WAIT = 2000;
 const PRISMA_TIMEOUT = 5000;
 
+interface Routing {
+  readonly host: DatabaseHost | undefined;
+  current(): TransactionLink | undefined;
+  refFor(link: TransactionLink): TransactionRef;
+  linkOf(ref: TransactionRef): TransactionLink | undefined;
+}
+
 /** Makes both forms of `$transaction` the library's: a transaction that locks can last for, or a savepoint in one. */
 export function routeTransactions(base: Client, routing: Routing): void {
   const { _transactionWithCallback: interactive, _transactionWithArray: batch } = base;
 
   base._transactionWithCallback = async function (call) {
     const { host } = routing;
-    const ticket = boundTicket(this);
-    const within = ticket && routing.linkOf(ticket);
-    if (!host || (ticket && !within)) return interactive.call(this, call);
+    const ref = boundRef(this);
+    const within = ref && routing.linkOf(ref);
+    if (!host || (ref && !within)) return interactive.call(this, call);
     return host.transact(translate(base, call.options, within, routing.current()), (link) => {
-      const given = routing.ticketFor(link);
-      return call.callback(given === ticket ? this : this._createItxClient(given, given.id, { stack: [] }));
+      const given = routing.refFor(link);
+      return call.callback(given === ref ? this : this._createItxClient(given, given.id, { stack: [] }));
     });
   };
 
   base._transactionWithArray = function (call) {
     const { host } = routing;
-    const ticket = boundTicket(this);
-    const within = ticket && routing.linkOf(ticket);
+    const ref = boundRef(this);
+    const within = ref && routing.linkOf(ref);
     const around = routing.current();
     // On its own, a batch has no code inside it that could take a lock.
-    if (!host || !(within ?? around) || !call.promises.every(isLazy)) return batch.call(this, call);
+    if (!host || !(within ?? around ?? host.isUnderLock()) || !call.promises.every(isLazy))
+      return batch.call(this, call);
     return host.transact(translate(base, call.options, within, around), async (link) => {
-      const given = routing.ticketFor(link);
+      const given = routing.refFor(link);
       const results: unknown[] = [];
       for (const promise of call.promises) results.push(await (promise.requestTransaction?.(given) ?? promise));
       return results;
@@ -55,9 +62,9 @@ function isLazy(promise: LazyPromise | undefined): boolean {
 }
 
 /** The transaction of a callback's `tx`. */
-function boundTicket(client: Client): Ticket | undefined {
-  let bound: Ticket | undefined;
-  client._createPrismaPromise((ticket) => Promise.resolve((bound = ticket))).then(ignore);
+function boundRef(client: Client): TransactionRef | undefined {
+  let bound: TransactionRef | undefined;
+  client._createPrismaPromise((ref) => Promise.resolve((bound = ref))).then(ignore);
   return bound;
 }
 

@@ -1,6 +1,6 @@
+import type { Fault, Isolation, TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { ignore } from '../../support/promises';
-import type { Fault, Isolation, TransactionControl } from '../../transaction/control';
 import type { Driver } from './connection';
 import { endTransaction, startTransaction } from './engine';
 import { EngineConnection } from './engine-connection';
@@ -66,13 +66,13 @@ class UnguardedConnection extends EngineConnection {
 
   /** Prisma's own rollback undoes one level at a time. */
   protected override async end(how: 'commit' | 'rollback'): Promise<void> {
-    while (this.nested.pop() !== undefined) await endTransaction(this.client, this.ticket, how).catch(ignore);
+    while (this.nested.pop() !== undefined) await endTransaction(this.client, this.ref, how).catch(ignore);
     await super.end(how);
   }
 
   private async savepoint(name: string): Promise<void> {
     if (!this.nests) return void (await this.execute(`SAVEPOINT ${name}`));
-    await startTransaction(this.client, { newTxId: this.ticket.id });
+    await startTransaction(this.client, { newTxId: this.ref.id });
     this.nested.push(name);
   }
 
@@ -84,7 +84,7 @@ class UnguardedConnection extends EngineConnection {
     if (!this.nested.includes(name)) throw new Error(`Prisma has already left the savepoint ${name}.`);
     while (this.nested.includes(name)) {
       this.nested.pop();
-      await endTransaction(this.client, this.ticket, how);
+      await endTransaction(this.client, this.ref, how);
     }
   }
 }

@@ -1,16 +1,16 @@
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
+import type { Isolation } from '../../contracts/control';
+import type { Connection, Database, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { quote } from '../../support/quote';
-import type { Isolation } from '../../transaction/control';
-import type { Connection, Database, DatabaseHost, TransactionLink } from '../../transaction/database';
 import type { Driver } from './driver';
 import { adoptRunner } from './hand-started';
 import { mysqlDriver } from './mysql-driver';
 import { refuseOriginalPackage } from './original-package';
 import { postgresDriver } from './postgres-driver';
 import { Routing } from './routing';
-import { asRunner, defaultIsolation } from './runner';
-import { linkOf, RunnerConnection } from './runner-connection';
+import { asRunner, defaultIsolation, linkOf } from './runner';
+import { RunnerConnection } from './runner-connection';
 import { sqliteDriver } from './sqlite-driver';
 import { unguardedDriver } from './unguarded-driver';
 
@@ -77,7 +77,7 @@ export class TypeormAdapter implements Database {
         new Error('The DataSource is not initialized. Await dataSource.initialize() before the first call.'),
       );
     }
-    return this.driver.connect().then((runner) => new RunnerConnection(this.resource, this.driver, runner));
+    return this.driver.connect().then((runner) => RunnerConnection.open(this.resource, this.driver, runner));
   }
 
   resolve(handle: object): TransactionLink {

@@ -1,4 +1,4 @@
-import type { Isolation, TransactionControl } from '../../transaction/control';
+import type { Isolation, TransactionControl } from '../../contracts/control';
 import type { Runner } from './runner';
 
 /** One kind of database behind TypeORM. */

@@ -1,11 +1,11 @@
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
+import type { TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
-import type { TransactionLink } from '../../transaction/database';
+import { isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
+import { temporaryRunner } from './autocommit';
 import type { Begun } from './driver';
-import { asRunner, hasPass, isWrite, withPass, type Runner } from './runner';
+import { asRunner, hasPass, withPass, type Runner } from './runner';
 import type { UnfinishedWork } from './unfinished-work';
-
-const ROLLBACK_TO_SAVEPOINT = /^\s*ROLLBACK\s+(?:(?:WORK|TRANSACTION)\s+)?TO\b/i;
 
 /** What the runner's own outermost COMMIT, ROLLBACK and release do, in a transaction that the user began. */
 export interface Ending extends Begun {
@@ -48,8 +48,9 @@ export function gatedMethods(
         () => (work.statement = subscribed ? withPass(runner, send) : send()),
         () => onOwnRunner(dataSource, (other) => other.query(sql, parameters, structured)),
         () => isWrite(sql),
+        () => isRead(sql),
       );
-      return ROLLBACK_TO_SAVEPOINT.test(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
+      return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
     },
     stream: (...args) => link.statement(async () => work.addStream(await stream.apply(runner, args)), refuseLateStream),
     async startTransaction(level) {
@@ -79,7 +80,7 @@ function refuseLateStream(): Promise<never> {
 }
 
 async function onOwnRunner(dataSource: DataSource, work: (runner: Runner) => Promise<unknown>): Promise<unknown> {
-  const runner = dataSource.createQueryRunner();
+  const runner = temporaryRunner(dataSource);
   try {
     return await work(asRunner(runner));
   } finally {

@@ -1,9 +1,11 @@
 import type { DataSource } from 'typeorm';
-import type { Isolation } from '../../transaction/control';
-import type { DatabaseHost, TransactionLink } from '../../transaction/database';
+import type { Isolation } from '../../contracts/control';
+import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+import { isWrite } from '../../sql/statement-text';
+import { checkStatements } from './autocommit';
 import type { Begun, Driver } from './driver';
-import { defaultIsolation, isWrite, type Runner } from './runner';
-import { linkOf, RunnerConnection } from './runner-connection';
+import { defaultIsolation, linkOf, type Runner } from './runner';
+import { RunnerConnection } from './runner-connection';
 
 interface HandStarted extends Begun {
   readonly startedAt: number;
@@ -13,11 +15,12 @@ interface HandStarted extends Begun {
 
 const started = new WeakMap<Runner, HandStarted>();
 
-/** Notices when the user starts a transaction on the runner, and then tells the library of each write in it. */
+/** Has the runner's statements checked, and tells the library of each write in a transaction that the user starts. */
 export function watchRunner(runner: Runner, host: () => DatabaseHost | undefined): void {
   if ('watchedForLocks' in runner) return;
   const { startTransaction } = runner;
   Object.assign(runner, { watchedForLocks: true });
+  checkStatements(runner, host);
   runner.startTransaction = async (level) => {
     if (runner.isTransactionActive || linkOf(runner)) return startTransaction.call(runner, level);
     if (!started.has(runner)) watchStatements(runner, host);
@@ -71,7 +74,7 @@ export function adoptRunner(
     rollingBack = true;
     return adopted.rollback().then(unbind);
   };
-  const connection: RunnerConnection = new RunnerConnection(dataSource, driver, runner, {
+  const connection: RunnerConnection = RunnerConnection.open(dataSource, driver, runner, {
     isolation: started.get(runner)?.isolation,
     commit: () =>
       adopted.commit().finally(() => {

@@ -1,6 +1,6 @@
 import type { DataSource } from 'typeorm';
+import type { Database } from '../../contracts/database';
 import { checkOptions, flag, hasMethods } from '../../support/check-options';
-import type { Database } from '../../transaction/database';
 import { TypeormAdapter } from './adapter';
 
 /** The options of `typeormDatabase`. */

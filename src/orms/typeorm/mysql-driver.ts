@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
-import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../guard/mysql';
-import type { SqlChannel, SqlResult } from '../../guard/sql-channel';
+import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../sql/mysql';
+import type { SqlChannel, SqlResult } from '../../sql/sql-channel';
 import { errorChain } from '../../support/error-chain';
 import { ignore } from '../../support/promises';
 import { connected, type Driver } from './driver';

@@ -1,5 +1,5 @@
 import type { EntityManager } from 'typeorm';
-import type { DatabaseHost } from '../../transaction/database';
+import type { DatabaseHost } from '../../contracts/database';
 
 type Persist = (this: EntityManager, ...args: unknown[]) => Promise<unknown>;
 

@@ -1,14 +1,16 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
-import { cancelStatement, sendTogether, type PgSession } from '../../guard/pg-client';
-import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../guard/postgres';
-import type { SqlChannel, SqlResult } from '../../guard/sql-channel';
+import { cancelStatement, sendTogether, type PgSession } from '../../sql/pg-client';
+import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../sql/postgres';
+import { PING, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
 import { errorChain } from '../../support/error-chain';
 import { connected, type Begun, type Driver, type Session } from './driver';
 import { logged } from './logged';
 import { asRunner, type Runner } from './runner';
 
-type PgClient = PgSession & EventEmitter;
+type Query = { cursor?: unknown } | null | undefined;
+
+type PgClient = PgSession & EventEmitter & { _activeQuery?: Query; activeQuery?: Query };
 
 type PostgresRunner = Runner & { databaseConnection: PgClient; releasePostgresConnection(error: Error): unknown };
 
@@ -43,6 +45,8 @@ class PostgresSession implements Session, SqlChannel {
 
   // The runner would drop the command tag, and the results of all statements after the first.
   run(statements: readonly string[]): Promise<SqlResult> {
+    // A ping would wait behind an open cursor. The server counts that as a running statement, and evicts nobody.
+    if (statements[0] === PING && this.hasOpenCursor()) return Promise.resolve({ rows: [] });
     return logged(this.dataSource, this.runner, statements, () => sendTogether(this.client, statements));
   }
 
@@ -57,5 +61,11 @@ class PostgresSession implements Session, SqlChannel {
 
   destroy(): void {
     this.runner.releasePostgresConnection(new Error('Unfit for the pool.'));
+  }
+
+  private hasOpenCursor(): boolean {
+    const { client } = this;
+    const query = '_activeQuery' in client ? client._activeQuery : client.activeQuery;
+    return query?.cursor !== undefined;
   }
 }

@@ -1,20 +1,16 @@
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
-import type { Isolation } from '../../transaction/control';
-import type { DatabaseHost, TransactionLink } from '../../transaction/database';
+import type { Isolation } from '../../contracts/control';
+import type { DatabaseHost } from '../../contracts/database';
+import { temporaryRunner } from './autocommit';
 import { watchRunner } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
-import { asQueryRunner, asRunner, override, type Runner } from './runner';
-import { linkOf, type RunnerConnection } from './runner-connection';
+import { asQueryRunner, asRunner, linkOf, override, runnerOf } from './runner';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
 type Transact = EntityManager['transaction'];
 
 const routings = new WeakMap<DataSource, Routing>();
-
-function runnerOf(link: TransactionLink): Runner {
-  return (link.connection as RunnerConnection).runner;
-}
 
 /** Makes one DataSource, and everything obtained from it at any time, follow the current transaction. */
 export class Routing {
@@ -36,6 +32,12 @@ export class Routing {
   private constructor(private readonly dataSource: DataSource) {
     const { query, createQueryBuilder, createEntityManager, createQueryRunner } = dataSource;
     const build = createQueryBuilder as (...args: unknown[]) => never;
+    // What TypeORM does through this object, under a lock, it does on runners that are known to be temporary.
+    const underLock: DataSource = Object.create(dataSource, {
+      createQueryRunner: { value: () => temporaryRunner(dataSource) },
+    });
+    const sourceFor = (runner: unknown): DataSource =>
+      !runner && this.lastHost?.isUnderLock() ? underLock : dataSource;
     this.route(dataSource.manager);
     override(dataSource, {
       query: (sql, parameters, given) => {
@@ -43,12 +45,14 @@ export class Routing {
         // TypeORM would only say that the runner is released.
         return runner && linkOf(runner)
           ? runner.query(sql, parameters as never)
-          : query.call(dataSource, sql, parameters, runner);
+          : query.call(sourceFor(runner), sql, parameters, runner);
       },
-      createQueryBuilder: (entityOrRunner?: unknown, alias?: string, runner?: QueryRunner) =>
-        alias
-          ? build.call(dataSource, entityOrRunner, alias, runner ?? this.ownRunner())
-          : build.call(dataSource, entityOrRunner ?? this.ownRunner()),
+      createQueryBuilder: (entityOrRunner?: unknown, alias?: string, given?: QueryRunner) => {
+        const runner = (alias ? given : entityOrRunner) ?? this.ownRunner();
+        return alias
+          ? build.call(sourceFor(runner), entityOrRunner, alias, runner)
+          : build.call(sourceFor(runner), runner);
+      },
       transaction: this.transactions(dataSource, () => undefined),
       createEntityManager: (runner) => {
         const manager = createEntityManager.call(dataSource, runner);

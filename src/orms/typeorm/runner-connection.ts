@@ -1,10 +1,10 @@
 import type { DataSource } from 'typeorm';
+import type { TransactionControl } from '../../contracts/control';
+import type { Connection, Moment, TransactionLink } from '../../contracts/database';
 import { ignore } from '../../support/promises';
-import type { TransactionControl } from '../../transaction/control';
-import type { Connection, Moment, TransactionLink } from '../../transaction/database';
 import type { Driver, Session } from './driver';
 import { gatedMethods, hasSubscriber, type Ending } from './gated-methods';
-import { override, withPass, type Runner } from './runner';
+import { asRunner, override, setLink, withPass, type Runner } from './runner';
 import { UnfinishedWork } from './unfinished-work';
 
 const EVENTS = {
@@ -16,41 +16,58 @@ const EVENTS = {
   afterRollback: ['AfterTransactionRollback', 'afterTransactionRollback'],
 } as const;
 
-const LINK = Symbol('transaction');
-
-type Linked = { [LINK]?: TransactionLink | undefined };
-
-export function linkOf(runner: object): TransactionLink | undefined {
-  return (runner as Linked)[LINK];
+/** A connection from the pool. Each transaction on it has a runner of its own. */
+interface Pooled {
+  readonly session: Session;
+  readonly giveBack: () => Promise<void>;
+  stopWatching?: (() => void) | undefined;
 }
 
 /** A query runner whose statements pass the gate of a transaction. */
 export class RunnerConnection implements Connection {
   readonly control: TransactionControl;
   private readonly session: Session;
-  private readonly releaseRunner: () => Promise<void>;
   private readonly work = new UnfinishedWork();
-  private stopWatching: (() => void) | undefined;
   private restoreRunner: (() => void) | undefined;
 
-  constructor(
+  private constructor(
     private readonly dataSource: DataSource,
     private readonly driver: Driver,
     readonly runner: Runner,
+    private readonly pooled: Pooled,
     /** Given for a transaction that the user began, and whose runner stays theirs. */
     private readonly ending?: Ending,
   ) {
-    this.session = driver.open(runner, ending);
+    this.session = pooled.session;
     this.control = this.session.control;
-    this.releaseRunner = runner.release.bind(runner);
+  }
+
+  static open(dataSource: DataSource, driver: Driver, runner: Runner, ending?: Ending): RunnerConnection {
+    const pooled = { session: driver.open(runner, ending), giveBack: runner.release.bind(runner) };
+    return new RunnerConnection(dataSource, driver, runner, pooled, ending);
+  }
+
+  get streaming(): boolean {
+    return this.work.streaming;
+  }
+
+  /** This runner goes on refusing or rerouting the late statements of its own transaction. */
+  get successor(): (() => Promise<Connection>) | undefined {
+    if (this.ending) return undefined;
+    return async () => {
+      const client: unknown = await this.runner.connect();
+      const next = asRunner(this.dataSource.createQueryRunner('master'));
+      Object.assign(next, { databaseConnection: client, connect: () => Promise.resolve(client) });
+      return new RunnerConnection(this.dataSource, this.driver, next, this.pooled);
+    };
   }
 
   bind(link: TransactionLink): void {
-    (this.runner as Linked)[LINK] = link;
+    setLink(this.runner, link);
     // destroy() releases the listed runners until none is left, and this one ignores that. The pool waits for it.
     const listed = (this.dataSource.driver as { connectedQueryRunners?: unknown[] }).connectedQueryRunners;
     if (!this.ending && listed?.includes(this.runner)) listed.splice(listed.indexOf(this.runner), 1);
-    this.stopWatching = this.session.watch?.((cause) => link.broken(cause));
+    this.pooled.stopWatching ??= this.session.watch?.((cause) => link.broken(cause));
     const methods = gatedMethods(this.dataSource, this.runner, link, this.ending, this.work);
     if (this.ending) this.restoreRunner = override(this.runner, methods);
     else Object.assign(this.runner, methods);
@@ -79,7 +96,7 @@ export class RunnerConnection implements Connection {
   }
 
   release(dirty: boolean): Promise<void> | undefined {
-    this.stopWatching?.();
+    this.pooled.stopWatching?.();
     if (dirty && !this.session.destroy) return void this.rollBackWhenIdle().catch(ignore);
     if (dirty) this.session.destroy?.();
     return this.giveBack();
@@ -87,7 +104,7 @@ export class RunnerConnection implements Connection {
 
   /** Hands the user's runner back as it was. */
   unbind(): void {
-    (this.runner as Linked)[LINK] = undefined;
+    setLink(this.runner, undefined);
     this.restoreRunner?.();
     this.runner.isTransactionActive = false;
     this.runner.transactionDepth = 0;
@@ -96,7 +113,7 @@ export class RunnerConnection implements Connection {
   private giveBack(): Promise<void> | undefined {
     // V8 keeps a used runner until its next full collection, and this promise would keep the whole call with it.
     this.work.statement = undefined;
-    if (!this.ending) return this.releaseRunner();
+    if (!this.ending) return this.pooled.giveBack();
     const returned = this.session.handBack?.();
     this.ending.handedBack();
     return returned;

@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { DataSource, QueryRunner } from 'typeorm';
-import type { Isolation } from '../../transaction/control';
+import type { Isolation } from '../../contracts/control';
+import type { Connection, TransactionLink } from '../../contracts/database';
 
 /** A query runner, with the fields that TypeORM keeps to itself. */
 export type Runner = Omit<QueryRunner, 'query' | 'isTransactionActive' | 'isReleased'> & {
@@ -46,9 +47,19 @@ export function hasPass(runner: Runner): boolean {
   return passes.getStore()?.runner === runner;
 }
 
-const WRITE =
-  /^(?:\s|\/\*.*?\*\/|--[^\n]*\n)*(?:with\b.*)?\b(?:insert|update|delete|merge|replace|upsert|truncate|call)\b/is;
+const LINK = Symbol('transaction');
 
-export function isWrite(sql: string): boolean {
-  return WRITE.test(sql);
+type Linked = { [LINK]?: TransactionLink | undefined };
+
+/** The transaction of the library that the runner belongs to. */
+export function linkOf(runner: object): TransactionLink | undefined {
+  return (runner as Linked)[LINK];
+}
+
+export function setLink(runner: Runner, link: TransactionLink | undefined): void {
+  (runner as Linked)[LINK] = link;
+}
+
+export function runnerOf(link: TransactionLink): Runner {
+  return (link.connection as Connection & { runner: Runner }).runner;
 }

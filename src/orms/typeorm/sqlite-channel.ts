@@ -1,6 +1,6 @@
 import { promisify } from 'node:util';
 import { QueryFailedError, type DataSource } from 'typeorm';
-import { isSqliteBusy, type SqliteChannel } from '../../guard/sqlite';
+import { isSqliteBusy, type SqliteChannel } from '../../sql/sqlite';
 import { errorChain } from '../../support/error-chain';
 import { logged } from './logged';
 import { asQueryRunner, type Runner } from './runner';

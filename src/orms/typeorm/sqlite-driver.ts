@@ -1,5 +1,5 @@
 import type { DataSource } from 'typeorm';
-import { isSqliteBusy, SqliteControl } from '../../guard/sqlite';
+import { isSqliteBusy, SqliteControl } from '../../sql/sqlite';
 import type { Driver } from './driver';
 import { sqliteChannel } from './sqlite-channel';
 import { SqliteTurns } from './sqlite-turns';

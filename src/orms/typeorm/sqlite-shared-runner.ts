@@ -1,6 +1,6 @@
 import { PropagationError } from '../../errors';
+import type { Mutex } from '../../support/mutex';
 import { settlesWithin } from '../../support/promises';
-import type { Serial } from '../../support/serial';
 import { override, type Runner } from './runner';
 
 export const MAX_WAIT_MS = 30_000;
@@ -16,7 +16,7 @@ export class SharedRunner {
 
   constructor(
     readonly runner: SqliteRunner,
-    private readonly turns: Serial,
+    private readonly mutex: Mutex,
     private readonly isInsideTransaction: () => boolean,
   ) {
     const { query, startTransaction, commitTransaction, rollbackTransaction, flush } = runner;
@@ -30,7 +30,7 @@ export class SharedRunner {
     const { autoSave } = runner.connection.options as { autoSave?: boolean };
     runner.flush = async () => {
       // A transaction that is open saves everything when it ends.
-      if (!autoSave || !runner.isDirty || runner.isTransactionActive || (!this.hasTurn && turns.busy)) return;
+      if (!autoSave || !runner.isDirty || runner.isTransactionActive || (!this.hasTurn && mutex.locked)) return;
       await this.inTurn(() => flush.call(runner));
     };
   }
@@ -52,7 +52,7 @@ export class SharedRunner {
   }
 
   private async join(): Promise<void> {
-    if (this.users === 0) this.turn = this.turns.enter()?.then(() => (this.turn = undefined));
+    if (this.users === 0) this.turn = this.mutex.lock()?.then(() => (this.turn = undefined));
     this.users += 1;
     const { turn } = this;
     if (!turn) return;
@@ -66,6 +66,6 @@ export class SharedRunner {
 
   private leave(): void {
     this.users -= 1;
-    if (this.users === 0) this.turns.leave();
+    if (this.users === 0) this.mutex.unlock();
   }
 }

@@ -1,7 +1,7 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import { PropagationError } from '../../errors';
+import { Mutex } from '../../support/mutex';
 import { ignore, settlesWithin } from '../../support/promises';
-import { Serial } from '../../support/serial';
 import { asRunner, type Runner } from './runner';
 import { MAX_WAIT_MS, SharedRunner, type SqliteRunner } from './sqlite-shared-runner';
 
@@ -10,7 +10,7 @@ import { MAX_WAIT_MS, SharedRunner, type SqliteRunner } from './sqlite-shared-ru
  * whichever transaction is open. Here each transaction gets a runner of its own, and takes turns with the shared one.
  */
 export class SqliteTurns {
-  private readonly turns = new Serial();
+  private readonly mutex = new Mutex();
   private readonly shares = new WeakMap<Runner, SharedRunner>();
   private readonly createShared: () => QueryRunner;
 
@@ -31,7 +31,7 @@ export class SqliteTurns {
 
   /** A runner that has the connection to itself until it is released. */
   async exclusiveRunner(): Promise<Runner> {
-    const turn = this.turns.enter();
+    const turn = this.mutex.lock();
     if (turn) await this.awaitTurn(turn);
     const shared: SqliteRunner = asRunner(this.createShared());
     const created = new (shared.constructor as new (driver: unknown) => QueryRunner)(this.dataSource.driver);
@@ -43,7 +43,7 @@ export class SqliteTurns {
       runner.isDirty ||= shared.isDirty ?? false;
       // Lazy relations look at this, to leave a runner whose transaction has ended.
       runner.isReleased = true;
-      return release().finally(() => this.turns.leave());
+      return release().finally(() => this.mutex.unlock());
     };
     return runner;
   }
@@ -63,7 +63,7 @@ export class SqliteTurns {
   }
 
   private share(runner: Runner): SharedRunner {
-    const shared = this.shares.get(runner) ?? new SharedRunner(runner, this.turns, this.isInsideTransaction);
+    const shared = this.shares.get(runner) ?? new SharedRunner(runner, this.mutex, this.isInsideTransaction);
     this.shares.set(runner, shared);
     return shared;
   }
@@ -72,7 +72,7 @@ export class SqliteTurns {
   private async awaitTurn(turn: Promise<void>): Promise<void> {
     while (!(await settlesWithin(turn, MAX_WAIT_MS))) {
       if (!this.share(asRunner(this.createShared())).hasTurn) continue;
-      void turn.then(() => this.turns.leave());
+      void turn.then(() => this.mutex.unlock());
       throw new PropagationError(
         'SQLite has one connection, and a transaction started by hand, by save() or by a migration still has it. ' +
           'To run inside that one, pass its query runner as the transaction option.',

@@ -8,6 +8,10 @@ export class UnfinishedWork {
   statement: Promise<unknown> | undefined;
   private streams: Set<Readable> | undefined;
 
+  get streaming(): boolean {
+    return Boolean(this.streams?.size);
+  }
+
   addStream<T extends Readable>(stream: T): T {
     const streams = (this.streams ??= new Set());
     streams.add(stream);

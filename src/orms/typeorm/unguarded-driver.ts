@@ -1,7 +1,7 @@
 import type { DataSource } from 'typeorm';
+import type { Isolation, TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { errorChain } from '../../support/error-chain';
-import type { Isolation, TransactionControl } from '../../transaction/control';
 import { connected, type Driver } from './driver';
 import { asRunner, withPass, type Runner } from './runner';
 

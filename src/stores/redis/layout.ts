@@ -1,8 +1,8 @@
 // Everything here is a format: releases that run side by side must agree on it. See docs/format.md.
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
+import type { LeaseRequest } from '../../contracts/lock-store';
 import type { LockHolder } from '../../errors';
-import type { LeaseRequest } from '../../lock/lock-store';
 import { slotOf, tagFor } from './slots';
 
 /** How long a lease that was handed to another process stands before that process has renewed it. */

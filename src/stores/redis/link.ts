@@ -1,5 +1,5 @@
+import { Timer } from '../../support/clock';
 import { ignore, start } from '../../support/promises';
-import { Timer } from '../../support/timer';
 import { isCluster, keyPrefixOf, type Ioredis } from './client';
 import { Silence } from './silence';
 import { slotOf } from './slots';

@@ -1,4 +1,4 @@
-import type { LockStore } from '../../lock/lock-store';
+import type { LockStore } from '../../contracts/lock-store';
 import { checkOptions, milliseconds, text } from '../../support/check-options';
 import { toIoredis, type RedisClient } from './client';
 import { Link } from './link';

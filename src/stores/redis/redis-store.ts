@@ -1,4 +1,4 @@
-import type { LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from '../../lock/lock-store';
+import type { LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from '../../contracts/lock-store';
 import { ignore } from '../../support/promises';
 import { addressOf } from './client';
 import { Commands, grantedTooLate } from './commands';

@@ -1,5 +1,5 @@
 import type { Redis } from 'ioredis';
-import { MAX_TIMER_MS } from '../../support/timer';
+import { MAX_TIMER_MS } from '../../support/clock';
 import { isCluster, keyPrefixOf, type Ioredis } from './client';
 
 const PROBE_AGAIN_MS = 100;

@@ -1,4 +1,4 @@
-import type { LeaseObserver, LeaseRequest } from '../../lock/lock-store';
+import type { LeaseObserver, LeaseRequest } from '../../contracts/lock-store';
 
 /** One request for a lease, from its first command until it is granted or cancelled. */
 export class Ticket {

@@ -1,4 +1,4 @@
-import type { WaitBoard } from '../../lock/lock-store';
+import type { WaitBoard } from '../../contracts/lock-store';
 import { waitsKey } from './layout';
 import type { Link } from './link';
 import { POST_NOTE } from './scripts/post-note';

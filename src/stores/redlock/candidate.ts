@@ -1,4 +1,4 @@
-import type { LeaseObserver, LeaseRequest } from '../../lock/lock-store';
+import type { LeaseObserver, LeaseRequest } from '../../contracts/lock-store';
 import { ignore } from '../../support/promises';
 import { grantedTooLate } from '../redis/commands';
 import { FOREIGN_POLL_MS, holderOf, leaseValue, POLL_MS } from '../redis/layout';

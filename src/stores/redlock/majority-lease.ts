@@ -1,4 +1,4 @@
-import type { Lease } from '../../lock/lock-store';
+import type { Lease } from '../../contracts/lock-store';
 import { ignore } from '../../support/promises';
 import { leaseMsOf, ticketOf } from '../redis/layout';
 import { askMajority, majorityOf } from './majority';

@@ -1,4 +1,4 @@
-import type { LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from '../../lock/lock-store';
+import type { LeaseObserver, LeaseRequest, LeaseTicket, LockStore, WaitBoard } from '../../contracts/lock-store';
 import { addressOf } from '../redis/client';
 import { CHANNEL_PREFIX, newProcessId, ticketText } from '../redis/layout';
 import type { Link } from '../redis/link';

@@ -1,4 +1,4 @@
-import type { LockStore } from '../../lock/lock-store';
+import type { LockStore } from '../../contracts/lock-store';
 import { addressOf, toIoredis, type RedisClient } from '../redis/client';
 import { Link } from '../redis/link';
 import { storeOptions, type RedisLocksOptions } from '../redis/redis-locks';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { withLockedTransaction } from '../../call/functions';
-import { afterCommit, afterRollback } from '../../call/hooks';
+import { withLockedTransaction } from '../../api/functions';
+import { afterCommit, afterRollback } from '../../api/hooks';
 import { refuse, type Cases } from './case';
 
 export const batchCases: Cases = {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
-import { detach } from '../../call/current';
-import { withLock } from '../../call/functions';
-import type { Handle } from '../../configure';
+import type { Handle } from '../../api/configure';
+import { withLock } from '../../api/functions';
+import { detach } from '../../engine/storage';
 import type { LockEvent } from '../../events';
 import { deferred } from '../../support/promises';
 import type { ConformanceRows, ConformanceSubject } from './subject';

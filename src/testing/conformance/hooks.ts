@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { current } from '../../call/current';
-import { withLockedTransaction, withTransaction } from '../../call/functions';
-import { afterCommit, afterCompletion, afterRollback, beforeCommit } from '../../call/hooks';
+import { current } from '../../api/current';
+import { withLockedTransaction, withTransaction } from '../../api/functions';
+import { afterCommit, afterCompletion, afterRollback, beforeCommit } from '../../api/hooks';
 import { ignore } from '../../support/promises';
 import { refuse, Refused, type Cases } from './case';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { current } from '../../call/current';
-import { withLock, withLockedTransaction } from '../../call/functions';
+import { current } from '../../api/current';
+import { withLock, withLockedTransaction } from '../../api/functions';
 import { DeadlockError, LockQueueFullError, LockTimeoutError } from '../../errors';
 import { Barrier, refuse, Refused, type Cases } from './case';
 

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
-import { current, detach } from '../../call/current';
-import { withLock, withLockedTransaction, withTransaction } from '../../call/functions';
+import { current } from '../../api/current';
+import { withLock, withLockedTransaction, withTransaction } from '../../api/functions';
+import { detach } from '../../engine/storage';
 import { DeadlockError, LockTimeoutError } from '../../errors';
 import { Barrier, refuse, Refused, type Cases } from './case';
 

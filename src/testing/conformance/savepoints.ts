@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { withLockedTransaction, withTransaction } from '../../call/functions';
+import { withLockedTransaction, withTransaction } from '../../api/functions';
 import { TransactionEndedError, UnexpectedRollbackError } from '../../errors';
 import { ignore } from '../../support/promises';
 import { Barrier, refuse, Refused, type Cases } from './case';

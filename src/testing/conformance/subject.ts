@@ -1,6 +1,6 @@
-import type { ContextStorage } from '../../call/storage';
-import type { LockStore } from '../../lock/lock-store';
-import type { Database } from '../../transaction/database';
+import type { Database } from '../../contracts/database';
+import type { LockStore } from '../../contracts/lock-store';
+import type { ContextStorage } from '../../engine/storage';
 
 /** A table of numbers by id, reached through the ORM as an application would. */
 export interface ConformanceRows {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { configure } from '../../configure';
+import { configure } from '../../api/configure';
 import type { LockEvent } from '../../events';
 import { batchCases } from './batches';
 import { Context } from './case';

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
-import { current } from '../../call/current';
-import { withLockedTransaction, withTransaction } from '../../call/functions';
+import { current } from '../../api/current';
+import { withLockedTransaction, withTransaction } from '../../api/functions';
+import type { Propagation } from '../../contracts/options';
 import {
   PropagationError,
   TransactionEndedError,
@@ -8,7 +9,6 @@ import {
   UnexpectedRollbackError,
 } from '../../errors';
 import { ignore } from '../../support/promises';
-import type { Propagation } from '../../transaction/propagation';
 import { Barrier, refuse, Refused, type Cases } from './case';
 
 const inTransaction = (propagation: Propagation): Promise<boolean | string | undefined> =>

@@ -1,0 +1,80 @@
+import type { Database } from '../contracts/database';
+import type { LockStore } from '../contracts/lock-store';
+import type { Defaults } from '../contracts/options';
+import { Configuration, configurations, DEFAULT_NAME } from '../engine/configuration';
+import { defaultStorage, useStorage, type ContextStorage } from '../engine/storage';
+import type { LockEventListener } from '../events';
+import type { LockStatus } from '../locks/lock-manager';
+import { callback, checkOptions, hasMethods, isRecord, type Rule } from '../support/check-options';
+import { ignore } from '../support/promises';
+import { hostFor } from './host';
+import { DEFAULTS_RULES } from './option-rules';
+
+/** What `configure` takes. */
+export interface Config {
+  /** What the `database` option of a call refers to. Default `'default'`. */
+  name?: string | undefined;
+  /** `typeormDatabase(dataSource)`, `prismaDatabase(client)` or an adapter of your own. */
+  database: Database;
+  /** `redisLocks(client)`, `redlock(clients)` or a store of your own. Without one, the guard keeps processes apart. */
+  locks?: LockStore | undefined;
+  defaults?: Defaults | undefined;
+  /** Carries the current call, for the whole process. Default: an `AsyncLocalStorage`. */
+  storage?: ContextStorage | undefined;
+  onEvent?: LockEventListener | undefined;
+}
+
+/** What `configure` returns. */
+export interface Handle {
+  /** The keys that this process holds or waits for. */
+  locks(): LockStatus[];
+  /** Refuses new calls, lets holders finish, and frees what the library opened. Your pool and client stay open. */
+  close(): Promise<void>;
+}
+
+const CONFIG_RULES: Record<keyof Config, Rule> = {
+  name: { expected: 'a non-empty string', accepts: (value) => typeof value === 'string' && value !== '' },
+  database: {
+    expected: 'an adapter such as typeormDatabase(dataSource) or prismaDatabase(client)',
+    accepts: (value) => hasMethods(value, 'attach', 'connect', 'usesGuard'),
+  },
+  locks: { expected: 'a store such as redisLocks(client)', accepts: (value) => hasMethods(value, 'request') },
+  defaults: {
+    expected: 'an object of options',
+    accepts: isRecord,
+    normalize: (value) => checkOptions('configure: defaults', value, DEFAULTS_RULES),
+  },
+  storage: {
+    expected: 'a storage such as clsHookedStorage()',
+    accepts: (value) => hasMethods(value, 'run', 'getStore'),
+  },
+  onEvent: callback,
+};
+
+const retirements = new WeakMap<Configuration, () => Promise<void>>();
+
+/** Sets the database and the lock store that calls use. Calling it again under the same name replaces them. */
+export function configure(config: Config): Handle {
+  const checked = checkOptions<Partial<Config>>('configure', config, CONFIG_RULES);
+  const { name = DEFAULT_NAME, database, locks, defaults = {}, storage, onEvent } = checked;
+  if (!database) throw new TypeError(`configure: database is missing. Give ${CONFIG_RULES.database.expected}.`);
+  const configuration = new Configuration(name, database, locks, defaults, onEvent);
+  const detach = database.attach(hostFor(configuration));
+  if (storage || name === DEFAULT_NAME) useStorage(storage ?? defaultStorage);
+
+  let retired: Promise<void> | undefined;
+  const retire = (): Promise<void> =>
+    (retired ??= configuration.calls.drained().then(async () => {
+      detach();
+      await locks?.close?.();
+    }));
+  retirements.set(configuration, retire);
+  const replaced = configurations.get(name);
+  configurations.set(name, configuration);
+  if (replaced) retirements.get(replaced)?.().catch(ignore);
+
+  return {
+    locks: () => configuration.locks.status(),
+    close: () => configuration.drain().then(retire),
+  };
+}

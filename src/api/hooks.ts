@@ -1,0 +1,56 @@
+import type { Completion } from '../contracts/database';
+import { configurations, DEFAULT_NAME } from '../engine/configuration';
+import { Context } from '../engine/context';
+import { detach } from '../engine/storage';
+import { runAfterHook, type Hook, type HookKind } from '../engine/transaction/hooks';
+import { publish } from '../events';
+import { isThenable } from '../support/promises';
+import { quote } from '../support/quote';
+
+function register(kind: HookKind, hook: Hook): void {
+  if (typeof hook !== 'function') throw new TypeError(`${kind} needs a function, not ${quote(hook)}.`);
+  const context = Context.current();
+  const scope = context?.scopes.findLast(({ transaction, committed }) => transaction.open || !committed);
+  if (scope?.transaction.open) return scope.hooks.add(kind, hook, scope.effective);
+  if (scope?.undone) return;
+  const report = hookReporter(kind);
+  const watch = (result: unknown): void => void (isThenable(result) && result.then(undefined, report));
+  if (kind === 'beforeCommit') return scope ? undefined : watch(hook());
+  const outside = new Context(context, undefined, scope?.transaction.database.resource);
+  outside.end();
+  try {
+    watch(outside.run(() => runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));
+  } catch (error) {
+    report(error);
+  }
+}
+
+/** Where the failure of a hook goes that the calling code registers. */
+export function hookReporter(owner: string): (error: unknown) => void {
+  const reporter = Context.current()?.reporter;
+  if (reporter) return reporter.hookFailed;
+  return (error) => {
+    const event = { type: 'hookFailed', error, database: DEFAULT_NAME, method: owner, keys: [], callId: 0 } as const;
+    detach(() => publish(configurations.get(DEFAULT_NAME)?.onEvent, event));
+  };
+}
+
+/** Runs the hook in the transaction, just before its COMMIT. If it throws, the transaction rolls back. */
+export function beforeCommit(hook: () => unknown): void {
+  register('beforeCommit', hook);
+}
+
+/** Runs the hook after the outermost COMMIT and the release, before the caller resumes. With no transaction, at once. */
+export function afterCommit(hook: () => unknown): void {
+  register('afterCommit', hook);
+}
+
+/** Runs the hook after the ROLLBACK and the release, with the error that caused it. With no transaction, never. */
+export function afterRollback(hook: (error: unknown) => unknown): void {
+  register('afterRollback', hook);
+}
+
+/** Runs the hook after the release, however the transaction ended. With no transaction, at once. */
+export function afterCompletion(hook: (completion: Completion, error: unknown) => unknown): void {
+  register('afterCompletion', hook);
+}

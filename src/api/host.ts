@@ -1,0 +1,67 @@
+import type { DatabaseHost, NativeTransactionOptions, TransactionLink } from '../contracts/database';
+import { adopt } from '../engine/adopt';
+import { autocommit } from '../engine/autocommit';
+import type { Configuration } from '../engine/configuration';
+import { Context } from '../engine/context';
+import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
+import { admitForeignWrite } from '../engine/statement-rules';
+import { dispatch } from './invoke';
+
+/** What one configuration offers its ORM adapter. */
+export function hostFor(configuration: Configuration): DatabaseHost {
+  const { resource } = configuration.database;
+  const current = (): TransactionLink | undefined => Context.current()?.scopeOf(resource)?.transaction.link;
+  return {
+    current,
+    isInsideTransaction: () =>
+      Context.current()
+        ?.transactions()
+        .some(({ transaction }) => transaction.database.resource === resource) ?? false,
+    isUnderLock: () => Boolean(Context.current()?.relied.length),
+    autocommit: (statement) => autocommit(configuration, statement),
+    transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>) {
+      const plan = ormPlan(configuration, options, () => {
+        const link = current() as TransactionLink;
+        return outer ? outer.run(() => work(link)) : work(link);
+      });
+      // Only the callback's manager is in an independent transaction. Repositories that moved there would wait for
+      // ever on rows that the outer one has written.
+      const outer = plan.propagation === 'REQUIRES_NEW' && current() ? Context.current() : undefined;
+      return dispatch(plan) as Promise<T>;
+    },
+    adopt: (connection, fresh) => adopt(configuration, connection, fresh),
+    foreignWrite(transaction) {
+      const context = Context.current();
+      if (context) for (const grant of context.relied) admitForeignWrite(context, grant, transaction);
+    },
+  };
+}
+
+/** The plan of the innermost decorator or function that is running. */
+export function decoratedPlan(): CallPlan | undefined {
+  return Context.current()?.findCall(({ plan }) => plan.origin === 'library')?.plan;
+}
+
+/** The ORM's own transaction call follows the rules of the innermost decorator. */
+function ormPlan(
+  configuration: Configuration,
+  { within, ...options }: NativeTransactionOptions,
+  work: () => unknown,
+): CallPlan {
+  const decorated = decoratedPlan();
+  const rules = decorated?.rules ?? STANDARD_RULES;
+  const propagation = within || configuration.database.singleConnection ? 'NESTED' : rules.ormTransaction;
+  const given: CallPlan['given'] = {
+    ...(propagation === 'REQUIRES_NEW' && { waitMs: decorated?.settings.waitMs }),
+    ...Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)),
+    noRollbackFor: [],
+  };
+  return {
+    ...internalPlan(configuration, 'orm', 'transaction()', work),
+    given,
+    settings: Object.assign({}, configuration.defaults, given),
+    propagation,
+    rules,
+    findTransaction: within && (() => within),
+  };
+}

@@ -1,0 +1,81 @@
+import { batches } from '../batch/provider';
+import type { Database, TransactionLink } from '../contracts/database';
+import { configurationNamed, DEFAULT_NAME } from '../engine/configuration';
+import { NO_KEYS, type CallPlan } from '../engine/plan';
+import { realTransactions } from '../engine/provider';
+import { run } from '../engine/runner';
+import { PropagationError } from '../errors';
+import { isRecord } from '../support/check-options';
+import { quote } from '../support/quote';
+import { isSignal } from './option-rules';
+import { NO_OPTIONS, type Request } from './spec';
+
+type Dispatch = (plan: CallPlan) => Promise<unknown>;
+
+let dispatcher: Dispatch = (plan) => run(plan, plan.settings.batch ? batches : realTransactions);
+
+/** Runs the plan with the transaction provider that it asks for. */
+export function dispatch(plan: CallPlan): Promise<unknown> {
+  return dispatcher(plan);
+}
+
+/** Lets a module outside the core change plans, or give them a provider of its own. */
+export function intercept(interceptor: (plan: CallPlan, next: Dispatch) => Promise<unknown>): void {
+  const next = dispatcher;
+  dispatcher = (plan) => interceptor(plan, next);
+}
+
+/** It always rejects, and never throws. */
+export function invoke(request: Request): Promise<unknown> {
+  try {
+    return dispatcher(planOf(request));
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+function planOf(request: Request): CallPlan {
+  const { spec, method, self, args, work } = request;
+  const { options, rules } = spec;
+  const name = options.database === undefined ? DEFAULT_NAME : valueOf(options.database, request);
+  // A tenant that is missing must not fall into the default database.
+  if (typeof name !== 'string') {
+    throw new TypeError(`The database function of ${method} returned ${quote(name)}. Return a configured name.`);
+  }
+  const configuration = configurationNamed(name, method);
+  const signal = valueOf(options.signal, request) ?? undefined;
+  if (signal !== undefined && !isSignal(signal)) {
+    throw new TypeError(
+      `The signal function of ${method} returned ${quote(signal)}. Return an AbortSignal or undefined.`,
+    );
+  }
+  const { defaults, database } = configuration;
+  const settings = options === NO_OPTIONS ? defaults : Object.assign({}, defaults, options);
+  const { onBusy, transaction } = options;
+  return {
+    origin: 'library',
+    method,
+    keys: spec.keys?.(self, args, method) ?? NO_KEYS,
+    configuration,
+    given: options,
+    settings,
+    propagation: spec.transactional ? (settings.propagation ?? 'REQUIRED') : undefined,
+    rules,
+    signal,
+    findTransaction: transaction && (() => resolve(valueOf(transaction, request), database, method)),
+    onBusy: onBusy && ((error) => onBusy.call(self, error, ...args)),
+    work,
+  };
+}
+
+function valueOf(option: unknown, { self, args }: Request): unknown {
+  return typeof option === 'function' ? option.apply(self, args) : option;
+}
+
+function resolve(handle: unknown, database: Database, method: string): TransactionLink | undefined {
+  if (handle === undefined || handle === null) return undefined;
+  if (isRecord(handle) && database.resolve) return database.resolve(handle);
+  throw new PropagationError(
+    `The transaction option of ${method} must be a TypeORM QueryRunner or EntityManager of its database.`,
+  );
+}

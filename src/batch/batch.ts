@@ -1,0 +1,172 @@
+import type { Call } from '../engine/call';
+import { Context } from '../engine/context';
+import { setReadBarrier } from '../engine/statement-rules';
+import { letNextIn, performIn, runAfterHooks, timedOut } from '../engine/steps/complete';
+import { commit, rollBack } from '../engine/transaction/completion';
+import type { Scope } from '../engine/transaction/scope';
+import { TransactionGrants } from '../engine/transaction/transaction-grants';
+import { PropagationError } from '../errors';
+import type { Grant } from '../locks/grant';
+import type { LockQueue } from '../locks/lock-queue';
+import type { LockRequest } from '../locks/lock-request';
+import { assert } from '../support/assert';
+import { Timer } from '../support/clock';
+import { DATABASE_ANSWER_MS, MAX_BATCH_MS, SLOW_MEMBER_MS } from '../support/limits';
+import { deferred, failure, ignore, type Outcome, type Wait } from '../support/promises';
+import { quote } from '../support/quote';
+import { Member } from './member';
+
+const MAX_MEMBERS = 32;
+
+/** The batch that a waiter has been invited into, by the grant that it was given. */
+export const invitations = new WeakMap<Grant, Batch>();
+
+/** Calls that were queued on the same keys, run one after another in one transaction. */
+export class Batch {
+  readonly #ended = deferred<Outcome<unknown>>();
+  readonly #grants: readonly Grant[];
+  #endedAt = Infinity;
+  #members = 0;
+  #takesMore = true;
+  #memberDone = deferred();
+
+  constructor(
+    private readonly leader: Call,
+    private readonly root: Scope,
+    private readonly queue: LockQueue,
+    private readonly tag: string,
+  ) {
+    this.#grants = root.grants.initial;
+  }
+
+  /** The leader gives its grants to the batch, and is its first member. */
+  async lead(call: Call, request: LockRequest): Promise<Outcome<unknown>> {
+    const { root } = this;
+    const { transaction } = root;
+    const begun = deferred();
+    const own = begun.promise.then(() => this.runMember(call, request));
+    // The ORM's own listeners run in the transaction too.
+    const context = new Context(undefined, undefined, transaction.database.resource, root);
+    const shared = await context.run(async (): Promise<Outcome<unknown>> => {
+      try {
+        await transaction.announce('afterBegin')?.catch((error: unknown) => transaction.abort(error));
+        begun.resolve();
+        await this.#inviteMembers();
+        if (root.hasWorkLeft) await root.unlessAborted(root.finishWork());
+        await commit(root, { workEnded: ignore, commitSent: () => letNextIn(call, root) });
+        return { failed: false, value: undefined };
+      } catch (error) {
+        await rollBack(transaction, error);
+        return failure(error);
+      }
+    });
+    context.end();
+    await transaction.release();
+    this.#endedAt = performance.now();
+    this.#ended.resolve(shared);
+    if (root.hooks.size > 0) await runAfterHooks(root, undefined, shared, call.reporter);
+    return own;
+  }
+
+  /** Runs in the member's own async context. */
+  async runMember(call: Call, request: LockRequest): Promise<Outcome<unknown>> {
+    const { transaction } = this.root;
+    let own: Outcome<unknown>;
+    let member: Member | undefined;
+    let closed: (() => void) | undefined;
+    try {
+      for (const grant of this.#grants.slice(call.grants.length)) call.addGrant(this.#nest(request, grant));
+      member = new Member(this.root, new TransactionGrants(call.grants, transaction.grants), this.#ended.promise);
+      for (const grant of call.grants) setReadBarrier(grant, this.#barrierFor(call, member));
+      closed = call.reporter.acquired(call.budget, call.grants, call.plan.settings.longHoldMs);
+      own = await this.#perform(member, call);
+    } catch (error) {
+      own = failure(error);
+    }
+    const { grants } = call;
+    void (member ? member.grants.close() : call.closeGrants());
+    // A child that outlives the member keeps the keys, so nobody else may have them.
+    if (!grants.every(({ ended }) => ended.raised)) this.#takesMore = false;
+    this.#memberDone.resolve();
+    // Even an error may rest on what earlier members wrote, so it waits for their commit.
+    const shared = await this.#ended.promise;
+    const outcome = shared.failed ? shared : own;
+    if (member) call.reporter.completed(transaction, member.completion, outcome.failed ? outcome.error : undefined);
+    closed?.();
+    return outcome;
+  }
+
+  #nest(request: LockRequest, grant: Grant): Grant {
+    const nested = this.leader.plan.configuration.locks.acquire(request, grant.key, grant);
+    assert(!(nested instanceof Promise), 'members run one at a time');
+    return nested;
+  }
+
+  #perform(member: Member, call: Call): Promise<Outcome<unknown>> {
+    const { transaction } = member;
+    const { timeoutMs = Infinity } = call.plan.settings;
+    // A member that cannot be undone in time, on a database that has gone silent, takes the batch with it.
+    const giveUp = (): void => transaction.abort(timedOut(call));
+    const watchdog = timeoutMs < Infinity ? new Timer(timeoutMs + DATABASE_ANSWER_MS, giveUp) : undefined;
+    const context = call.enter(member);
+    return context.run(async () => {
+      let startedAt = Infinity;
+      const start = (): Wait => member.start().then(() => (startedAt = performance.now()));
+      try {
+        const outcome = await performIn(member, call, context, start).finally(() => {
+          if (performance.now() - startedAt > SLOW_MEMBER_MS) this.#takesMore = false;
+        });
+        await transaction.aborted.race(member.release().finally(() => context.end()));
+        return outcome;
+      } catch (error) {
+        await transaction.aborted.race(member.undo(error)).catch(ignore);
+        return failure(error);
+      } finally {
+        watchdog?.clear();
+      }
+    });
+  }
+
+  async #inviteMembers(): Promise<void> {
+    const { root, queue } = this;
+    const startedAt = performance.now();
+    for (;;) {
+      await this.#memberDone.promise;
+      this.#members += 1;
+      if (!this.#takesMore || this.#members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
+      // A key that a member has added would block others, and later members, for the rest of the batch.
+      if (!root.healthy || root.grants.late.length > 0) return;
+      // Nobody is passed over.
+      if (queue.nextRequest?.tag !== this.tag) return;
+      this.#memberDone = deferred();
+      queue.redirectNext((request) => {
+        const grant = this.#nest(request, this.#grants[0] as Grant);
+        invitations.set(grant, this);
+        return grant;
+      });
+    }
+  }
+
+  /** Other connections do not see what earlier members wrote until the batch commits. */
+  #barrierFor({ plan }: Call, member: Member): (scope: Scope | undefined, reads: () => boolean) => Wait {
+    const first = this.#members === 0;
+    const { method, keys } = plan;
+    const stale = (): PropagationError =>
+      new PropagationError(
+        `${method} runs in a batch, and a statement outside its transaction (REQUIRES_NEW, NOT_SUPPORTED) would not ` +
+          `see what earlier calls wrote under ${quote(keys[0])}. Read in the method's own transaction, or set batch: false.`,
+        { key: keys[0] },
+      );
+    return (scope, reads) => {
+      if (scope?.transaction === member.transaction || !reads()) return undefined;
+      // The next member probably does the same, and can then be the first of a batch too.
+      this.#takesMore = false;
+      if (first) return undefined;
+      if (member.underWay) throw stale();
+      return this.#ended.promise.then(async () => {
+        if (!scope || scope.transaction.startedAt > this.#endedAt) return;
+        if (await scope.exclusive(() => scope.transaction.control.keepsSnapshot())) throw stale();
+      });
+    };
+  }
+}

@@ -1,0 +1,74 @@
+export const ISOLATIONS = ['READ UNCOMMITTED', 'READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE'] as const;
+
+/** An SQL isolation level. */
+export type Isolation = (typeof ISOLATIONS)[number];
+
+/** The guards to take. */
+export interface GuardRequest {
+  readonly keys: readonly string[];
+  /** 0 tries once. */
+  readonly waitMs: number;
+  /** How long the server lets the holder stay silent. */
+  readonly leaseMs: number;
+  /** A hint that trying first would waste a round trip. */
+  readonly likelyBusy?: boolean;
+}
+
+/** The transaction to begin. */
+export interface BeginRequest {
+  readonly isolation: Isolation | undefined;
+  readonly readOnly: boolean;
+  readonly guard: GuardRequest | undefined;
+}
+
+/** With anything but `held`, nothing has changed and the request may be repeated. */
+export type GuardResult = 'held' | 'busy' | 'deadlock';
+
+/** What an error means for the transaction. */
+export type Fault =
+  /** The connection has gone, and a COMMIT under way may have got through. */
+  | 'disconnected'
+  /** The server ended the session before the statement. */
+  | 'evicted'
+  /** The server has rolled the whole transaction back. */
+  | 'rolled-back'
+  /** An earlier statement failed, and only a rollback is accepted. */
+  | 'aborted'
+  /** The server refused the statement. */
+  | 'refused'
+  /** It did not come from the server. */
+  | 'other';
+
+/** The SQL of one transaction. The library never calls two of these at once. */
+export interface TransactionControl {
+  /** Whether `commit` copes with savepoints that were never released, and that share a name. */
+  readonly commitsSavepoints?: boolean;
+  /** BEGIN, with the guards held before the snapshot is taken. No failed statement may drop them. */
+  begin(request: BeginRequest): Promise<GuardResult>;
+  /** Adds guards. If the transaction is `fresh`, it has run no statement and its snapshot must follow them. */
+  guard(request: GuardRequest, fresh: boolean): Promise<GuardResult>;
+  /** Called after a rollback to a savepoint, with the guards that were added after BEGIN. Puts back what it undid. */
+  restore?(request: GuardRequest): Promise<GuardResult>;
+  /** Waits for guards without keeping them. */
+  probe?(request: GuardRequest): Promise<GuardResult>;
+  isolation(): Promise<Isolation>;
+  /** Whether a read after a new guard could miss what was committed before it. */
+  keepsSnapshot(): Promise<boolean>;
+  savepoint(name: string): Promise<void>;
+  releaseSavepoint(name: string): Promise<void>;
+  rollbackToSavepoint(name: string): Promise<void>;
+  /**
+   * Makes these guards, and no others, outlast the `commit` or `rollback` that ends the transaction, and its `cleanUp`.
+   * After that come `ping`, a `begin` that keeps them too, or another `rollback`. See `Connection.successor`.
+   */
+  keepGuards?(keys: readonly string[]): Promise<void>;
+  /** False if the server rolled back instead. */
+  commit(): Promise<boolean>;
+  /** Also undoes a `begin` that failed. */
+  rollback(): Promise<void>;
+  /** Frees what outlasts the transaction, after `commit` or `rollback`. Returns a promise only if there is any. */
+  cleanUp?(): Promise<void> | undefined;
+  /** Shows the server that the holder is alive. */
+  ping?(): Promise<void>;
+  classify(error: unknown): Fault;
+}

@@ -1,0 +1,124 @@
+import type { Isolation, TransactionControl } from './control';
+
+/** How a transaction ended. `unknown` goes with `CommitUnknownError`. */
+export type Completion = 'committed' | 'rolled-back' | 'unknown';
+
+/** An ORM, as the library sees it. The library decides when things happen, and the adapter how. */
+export interface Database {
+  /** The ORM object. Adapters of one resource share its transactions. */
+  readonly resource: object;
+  /** Equal for resources that lead to one database, whose guards would wait for each other. */
+  readonly address?: string | undefined;
+  /** True where only one transaction can be open at a time, as in SQLite. */
+  readonly singleConnection?: boolean;
+  /** The level that the ORM's settings give a transaction that names none. */
+  readonly defaultIsolation?: Isolation | undefined;
+  /** Whether locked calls take a guard. Throws if they cannot, and the user has not agreed to that. */
+  usesGuard(): boolean;
+  /** Called before each call. Throws if the ORM is in a state in which calls would be unsafe. */
+  admit?(): void;
+  /** Starts routing the ORM's statements. Returns the function that `close()` calls. */
+  attach(host: DatabaseHost): () => void;
+  /** Takes a connection to the primary from the pool. */
+  connect(): Promise<Connection>;
+  /** The open transaction behind the `transaction` option. Throws if there is none. */
+  resolve?(handle: object): TransactionLink;
+  /** Whether the error is a serialization failure or a deadlock. */
+  isConflict(error: unknown): boolean;
+}
+
+/** The library, as an adapter sees it. */
+export interface DatabaseHost {
+  /** The transaction that the calling code's statements belong to. One that has rolled back still counts. */
+  current(): TransactionLink | undefined;
+  /** Whether the calling code is inside, or has suspended, an open transaction of this resource. */
+  isInsideTransaction(): boolean;
+  /** Whether the calling code relies on a key, even one that has been lost. */
+  isUnderLock(): boolean;
+  /** Every statement of the user that belongs to no transaction of the library goes through here. */
+  autocommit<T>(statement: AutocommitStatement<T>): Promise<T>;
+  /** Runs the ORM's own transaction call: a new transaction, or a savepoint in the current or given one. */
+  transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>): Promise<T>;
+  /** Takes charge of the locks and hooks of a transaction that the user began, and will end. `fresh`: it has run nothing. */
+  adopt(connection: Connection, fresh: boolean): AdoptedTransaction;
+  /** Reports a write in a transaction that the library knows nothing of. Throws if a lock would end before it. */
+  foreignWrite(transaction: ForeignTransaction): void;
+}
+
+/** A statement outside the library's transactions. */
+export interface AutocommitStatement<T> {
+  writes(): boolean;
+  /** False only if the rows that exist cannot affect it, as with a plain INSERT. */
+  reads(): boolean;
+  /** Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. */
+  send(admit: () => Promise<void>): Promise<T>;
+  /** Sends it in a transaction that the library has begun for it. Leave it out if the statement cannot run in one. */
+  sendIn?: ((link: TransactionLink) => PromiseLike<T>) | undefined;
+}
+
+/** What the ORM's own transaction call asks for. */
+export interface NativeTransactionOptions {
+  readonly isolation?: Isolation | undefined;
+  readonly waitMs?: number | undefined;
+  readonly timeoutMs?: number | undefined;
+  readonly within?: TransactionLink | undefined;
+}
+
+/** A transaction that the user began by hand and has not handed to any call. */
+export interface ForeignTransaction {
+  /** The `performance.now()` of its start. */
+  readonly startedAt: number;
+  readonly open: boolean;
+}
+
+/** A transaction, as an adapter sees it. */
+export interface TransactionLink {
+  readonly connection: Connection;
+  readonly state: 'open' | Completion;
+  /**
+   * Every statement of the user goes through here. It is sent in its turn, refused after a rollback, and after a
+   * commit run by `outside`. `writes` and `reads` are seldom asked, and mean what they do in `AutocommitStatement`.
+   */
+  statement<T>(
+    send: () => PromiseLike<T>,
+    outside: () => PromiseLike<T>,
+    writes?: () => boolean,
+    reads?: () => boolean,
+  ): Promise<T>;
+  /** The connection has broken. */
+  broken(cause: unknown): void;
+  /** The user is about to set a savepoint by hand. Call the result after a rollback to it. */
+  mark(): () => void;
+  /** Takes the guards again after the user has rolled back to a savepoint by hand. */
+  restoreGuards(): Promise<void>;
+}
+
+/** A transaction that the user ends. The adapter passes the user's COMMIT or ROLLBACK through here. */
+export interface AdoptedTransaction {
+  readonly link: TransactionLink;
+  commit(): Promise<void>;
+  rollback(): Promise<void>;
+}
+
+/** The points at which an ORM may have listeners of its own. */
+export type Moment = `${'before' | 'after'}${'Begin' | 'Commit' | 'Rollback'}`;
+
+/** One connection, for one transaction. */
+export interface Connection {
+  readonly control: TransactionControl;
+  /** True while a stream has the connection, so that no other statement would be answered. */
+  readonly streaming?: boolean;
+  /** Called once, before anything else is sent. */
+  bind(link: TransactionLink): void;
+  /** Tells the ORM's listeners of a transaction or a savepoint. Returns a promise only if there are any. */
+  announce?(moment: Moment, savepoint: boolean): Promise<void> | undefined;
+  /** Cancels the statement that is running. */
+  interrupt?(): Promise<void>;
+  /**
+   * The same session and `control`, for another transaction, after `keepGuards`. The library releases only the last
+   * successor. Without this and `keepGuards`, a child that outlives its parent's transaction loses the key.
+   */
+  successor?: (() => Connection | Promise<Connection>) | undefined;
+  /** Gives the connection back. A dirty one may still have a transaction or a lock, so it must be destroyed. */
+  release(dirty: boolean): void | Promise<void>;
+}

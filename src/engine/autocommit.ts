@@ -1,0 +1,68 @@
+import type { AutocommitStatement, TransactionLink } from '../contracts/database';
+import type { Grant } from '../locks/grant';
+import { deferred } from '../support/promises';
+import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
+import { Context } from './context';
+import { check, confirm, keepKeysUntil } from './invariant';
+import { internalPlan } from './plan';
+import { realTransactions } from './provider';
+import { run } from './runner';
+import { awaitFreshness } from './statement-rules';
+
+const admitted = (): Promise<void> => Promise.resolve();
+
+/** Runs a statement that belongs to no transaction. */
+export function autocommit<T>(configuration: Configuration, statement: AutocommitStatement<T>): Promise<T> {
+  const context = Context.current();
+  const relied = context?.relied;
+  if (!context || !relied?.length) return statement.send(admitted);
+  const { sendIn } = statement;
+  return sendIn && needsTransaction(relied, configuration, statement)
+    ? inOwnTransaction(configuration, sendIn)
+    : sendChecked(context, configuration, statement);
+}
+
+/**
+ * A write may wait for a row until its grant has gone, so under a guard it gets a COMMIT that can be refused. And any
+ * statement may need the very connection that keeps the guard for it.
+ */
+function needsTransaction<T>(
+  relied: readonly Grant[],
+  { database }: Configuration,
+  statement: AutocommitStatement<T>,
+): boolean {
+  if (database.singleConnection) return false;
+  return relied.some((grant) => grant.findGuard(database) ?? (grant.findGuard() && statement.writes()));
+}
+
+function inOwnTransaction<T>(
+  configuration: Configuration,
+  sendIn: (link: TransactionLink) => PromiseLike<T>,
+): Promise<T> {
+  const { resource } = configuration.database;
+  const work = (): unknown => sendIn(Context.current()?.scopeOf(resource)?.transaction.link as TransactionLink);
+  // It waits for the pool as long as the ORM would, and none of the defaults for transactions apply.
+  const given = { waitMs: Infinity };
+  const plan = internalPlan(configuration, 'statement', 'a statement outside any transaction', work);
+  const settings = { ...BUILT_IN_SETTINGS, ...given };
+  return run({ ...plan, given, settings, propagation: 'REQUIRES_NEW' }, realTransactions) as Promise<T>;
+}
+
+async function sendChecked<T>(
+  context: Context,
+  { database }: Configuration,
+  statement: AutocommitStatement<T>,
+): Promise<T> {
+  const answered = deferred();
+  try {
+    return await statement.send(async () => {
+      await awaitFreshness(context.relied, database, undefined, () => statement.reads());
+      await confirm(context.relied, statement.writes());
+      const { relied } = context;
+      check(relied);
+      void keepKeysUntil(relied, answered.promise);
+    });
+  } finally {
+    answered.resolve();
+  }
+}

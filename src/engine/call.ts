@@ -1,0 +1,147 @@
+import type { ForeignTransaction } from '../contracts/database';
+import { Budget } from '../locks/budget';
+import { closeAll, type Grant } from '../locks/grant';
+import { NO_GRANTS, type Reliance } from '../locks/reliance';
+import { assert } from '../support/assert';
+import { onAbort } from '../support/on-abort';
+import type { Outcome, Wait } from '../support/promises';
+import { Context, type RunningCall } from './context';
+import type { CallPlan } from './plan';
+import { Reporter } from './reporter';
+import { outlastingWrite } from './statement-rules';
+import type { Scope } from './transaction/scope';
+
+/** One attempt at running a plan. */
+export class Call implements RunningCall {
+  readonly budget: Budget;
+  readonly reporter: Reporter;
+  #grants: readonly Grant[] = NO_GRANTS;
+  #reliedAtStart: readonly Grant[] | undefined;
+  #joins: Scope | undefined;
+  #scope: Scope | undefined;
+  #started = false;
+  #writtenIn: Set<ForeignTransaction> | undefined;
+
+  constructor(
+    readonly plan: CallPlan,
+    readonly caller: Context | undefined,
+    readonly reliance: Reliance,
+  ) {
+    this.budget = new Budget(plan.settings.waitMs);
+    this.reporter = new Reporter(plan);
+  }
+
+  get startedAt(): number {
+    return this.budget.startedAt;
+  }
+
+  /** Whether the method has been entered. */
+  get started(): boolean {
+    return this.#started;
+  }
+
+  get grants(): readonly Grant[] {
+    return this.#grants;
+  }
+
+  /** The scope that it joins, if it does. */
+  get joins(): Scope | undefined {
+    return this.#joins;
+  }
+
+  get joined(): boolean {
+    return this.#joins !== undefined;
+  }
+
+  /** The outermost scope that it began, if it has. */
+  get ownScope(): Scope | undefined {
+    return this.#joins ? undefined : this.#scope;
+  }
+
+  /** Its own grants and its callers'. A nested grant takes the place of the one around it. */
+  get reliedAtStart(): readonly Grant[] {
+    if (this.#reliedAtStart) return this.#reliedAtStart;
+    const inherited = this.reliance.grants;
+    if (inherited.length === 0 && !this.#joins) return (this.#reliedAtStart = this.#grants);
+    if (this.#grants.length === 0) return (this.#reliedAtStart = inherited);
+    const own = this.#grants.filter(({ space }) => space !== undefined);
+    const kept = inherited.filter((grant) => !own.some((nested) => nested.isWithin(grant)));
+    return (this.#reliedAtStart = [...kept, ...own]);
+  }
+
+  get relied(): readonly Grant[] {
+    const { reliedAtStart } = this;
+    const grants = this.#scope?.grants;
+    if (!grants || (grants.reliedAtStart === reliedAtStart && grants.late.length === 0)) return reliedAtStart;
+    return [...new Set([...grants.reliedAtStart, ...grants.settled, ...reliedAtStart])];
+  }
+
+  join(scope: Scope): void {
+    this.#joins = scope;
+  }
+
+  addGrant(grant: Grant): Grant {
+    assert(!this.#started, 'a call has all its grants before its method starts');
+    this.#grants = this.#grants.length === 0 ? [grant] : [...this.#grants, grant];
+    return grant;
+  }
+
+  /** Parts with all its grants, or those that pass the test, and returns them. */
+  removeGrants(test?: (grant: Grant) => boolean): readonly Grant[] {
+    if (!this.#started) this.#reliedAtStart = undefined;
+    const removed = test ? this.#grants.filter(test) : this.#grants;
+    this.#grants = test ? this.#grants.filter((grant) => !removed.includes(grant)) : NO_GRANTS;
+    return removed;
+  }
+
+  closeGrants(test?: (grant: Grant) => boolean): Wait {
+    return closeAll(this.removeGrants(test));
+  }
+
+  /** The context for its method: in the scope, or else outside any transaction of the resource. */
+  enter(scope: Scope | undefined, resource = scope?.transaction.database.resource): Context {
+    this.#scope = scope;
+    return new Context(this.caller, this, resource, scope);
+  }
+
+  noteWriteIn(transaction: ForeignTransaction): void {
+    (this.#writtenIn ??= new Set()).add(transaction);
+  }
+
+  /** Calls the listener if a wait should end early. Returns the function that stops listening. */
+  onCancel(listener: (reason: unknown) => void): () => void {
+    const { signal, configuration, keys } = this.plan;
+    const scope = this.#joins;
+    let stopSignal: (() => void) | undefined;
+    let stopEnding: (() => void) | undefined;
+    let stopped = false;
+    // Never at once: the caller does not yet have the function that stops listening.
+    const cancel = (reason: () => unknown): void => queueMicrotask(() => stopped || listener(reason()));
+    if (signal?.aborted) cancel(() => signal.reason);
+    else if (signal) stopSignal = onAbort(signal, () => cancel(() => signal.reason));
+    if (scope) stopEnding = scope.onFailed(() => cancel(() => scope.endedError()));
+    else if (!this.caller?.running) {
+      stopEnding = configuration.closing.listen(() => cancel(() => configuration.closedError(keys[0])));
+    }
+    return () => {
+      stopped = true;
+      stopSignal?.();
+      stopEnding?.();
+    };
+  }
+
+  /** Runs the method. An error that `noRollbackFor` names is returned, and any other is thrown. */
+  async perform(): Promise<Outcome<unknown>> {
+    this.#started = true;
+    for (const grant of this.reliedAtStart) grant.start();
+    let outcome: Outcome<unknown>;
+    try {
+      outcome = { failed: false, value: await this.plan.work() };
+    } catch (error) {
+      if (!this.plan.settings.noRollbackFor?.some((kind) => error instanceof kind)) throw error;
+      outcome = { failed: true, error };
+    }
+    if (this.#writtenIn) for (const { open } of this.#writtenIn) if (open) throw outlastingWrite(this);
+    return outcome;
+  }
+}

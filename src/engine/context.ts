@@ -1,0 +1,127 @@
+import type { ForeignTransaction } from '../contracts/database';
+import type { Grant } from '../locks/grant';
+import { NO_GRANTS } from '../locks/reliance';
+import { Signal } from '../support/signal';
+import type { CallPlan } from './plan';
+import type { Reporter } from './reporter';
+import { runWithValue, storedValue } from './storage';
+import type { Scope } from './transaction/scope';
+import type { Transaction } from './transaction/transaction';
+
+/** A call whose method is running, as the code inside it sees it. */
+export interface RunningCall {
+  readonly plan: CallPlan;
+  readonly reporter: Reporter;
+  readonly startedAt: number;
+  /** Its own grants, and its place in a queue of savepoints. */
+  readonly grants: readonly Grant[];
+  readonly relied: readonly Grant[];
+  readonly joined: boolean;
+  /** It has written in a transaction that must end before it does. */
+  noteWriteIn(transaction: ForeignTransaction): void;
+}
+
+const NO_SCOPES: readonly Scope[] = Object.freeze([]);
+
+/**
+ * What running code inherits through the async context. It points only at callers that are still running, so a job
+ * that reschedules itself for ever does not build a chain.
+ */
+export class Context {
+  /** One for each ORM resource, innermost last. */
+  readonly scopes: readonly Scope[];
+  readonly reporter: Reporter | undefined;
+  /** Raised when the method has ended. Timers and stray promises still see the context. */
+  readonly ended = new Signal();
+  /** The open transactions that the chain has left. */
+  readonly #suspended: readonly Scope[];
+  /** Dropped at the end, so that a timer which outlives the method does not keep its arguments. */
+  #call: RunningCall | undefined;
+  #outer: Context | undefined;
+
+  constructor(
+    caller: Context | undefined,
+    call: RunningCall | undefined,
+    /** The resource whose transaction this context replaces, with `scope` or with none. */
+    resource?: object,
+    scope?: Scope,
+  ) {
+    this.#call = call;
+    this.#outer = caller?.running;
+    this.reporter = call?.reporter;
+    const kept = caller?.scopes.filter((each) => !each.committed && each.transaction.database.resource !== resource);
+    const scopes = (this.scopes = scope ? [...(kept ?? NO_SCOPES), scope] : (kept ?? NO_SCOPES));
+    const isLeft = ({ transaction }: Scope): boolean => !scopes.some((each) => each.transaction === transaction);
+    this.#suspended = caller ? [...caller.transactions(), ...caller.hidden()].filter(isLeft) : NO_SCOPES;
+  }
+
+  static current(): Context | undefined {
+    return (storedValue() || undefined) as Context | undefined;
+  }
+
+  /** This context or the nearest around it that has not ended. */
+  get running(): Context | undefined {
+    return this.ended.raised ? this.#outer?.running : this;
+  }
+
+  /** The grants that code running here relies on. The innermost running call has those of all the calls above it. */
+  get relied(): readonly Grant[] {
+    return this.findCall()?.relied ?? NO_GRANTS;
+  }
+
+  run<Result>(work: () => Result): Result {
+    return runWithValue(this, work);
+  }
+
+  end(): void {
+    this.#call = undefined;
+    this.#outer = this.#outer?.running;
+    this.ended.raise();
+  }
+
+  /** The context of the innermost running call that passes the test. */
+  findContext(test?: (call: RunningCall) => boolean): Context | undefined {
+    return this.#call && (test?.(this.#call) ?? true) ? this : this.#outer?.findContext(test);
+  }
+
+  findCall(test?: (call: RunningCall) => boolean): RunningCall | undefined {
+    const context = this.findContext(test);
+    return context && context.#call;
+  }
+
+  /** Innermost first. */
+  runningCalls(): RunningCall[] {
+    const outer = this.#outer?.runningCalls() ?? [];
+    return this.#call ? [this.#call, ...outer] : outer;
+  }
+
+  /** Where statements go. A scope that has rolled back is still returned, so that it can refuse them. */
+  scopeOf(resource: object): Scope | undefined {
+    for (const scope of this.scopes) {
+      if (scope.transaction.database.resource === resource) return scope.committed ? undefined : scope.effective;
+    }
+    return undefined;
+  }
+
+  scopeIn(transaction: Transaction): Scope | undefined {
+    for (const scope of this.scopes) if (scope.transaction === transaction) return scope;
+    return undefined;
+  }
+
+  /** The open transactions that the chain has left, and that may be waiting for it. */
+  suspended(): Scope[] {
+    const { running } = this;
+    return running ? running.#suspended.filter(({ underWay }) => underWay) : [];
+  }
+
+  /** A scope of every open transaction of the chain, suspended or not. */
+  transactions(): Scope[] {
+    return [...this.suspended(), ...this.scopes.filter(({ underWay }) => underWay)];
+  }
+
+  /** For stray work: the open transactions that its call had left before it ended. They do not wait for this work. */
+  hidden(): Scope[] {
+    const scopes = this.ended.raised ? (this.running?.scopes ?? NO_SCOPES) : NO_SCOPES;
+    return scopes.filter((scope) => scope.underWay && !this.scopeIn(scope.transaction));
+  }
+}

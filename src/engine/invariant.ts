@@ -1,0 +1,37 @@
+// No statement is sent and nothing commits unless every grant that it relies on still stands.
+import type { Grant } from '../locks/grant';
+import type { Guard } from '../locks/guard';
+import { both, type Wait } from '../support/promises';
+
+/** The one check: before BEGIN, before each statement, and before COMMIT. */
+export function check(grants: readonly Grant[]): void {
+  for (const grant of grants) if (!grant.stands) throw grant.whyGone();
+}
+
+/**
+ * Asks the servers about the grants that may have gone without this process having heard yet. `check` comes next.
+ * Before work is stored it asks `eagerly`, since a guard on another connection can go with no sign on this one.
+ */
+export function confirm(grants: readonly Grant[], eagerly: boolean, except?: Guard): Wait {
+  let answered: Wait;
+  let asked: Set<Guard> | undefined;
+  for (const innermost of grants) {
+    let guarded = false;
+    for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
+      const { guard } = grant;
+      guarded ||= guard !== undefined;
+      if (!guarded) answered = both(answered, grant.confirmLease());
+      if (!guard || guard === except || asked?.has(guard)) continue;
+      (asked ??= new Set()).add(guard);
+      answered = both(answered, guard.confirm(eagerly));
+    }
+  }
+  return answered;
+}
+
+/** Keeps the keys until work that can no longer be stopped has been stored, even if their grants are lost meanwhile. */
+export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>): Promise<T> {
+  if (grants.length === 0) return stored;
+  for (const grant of grants) grant.beginCommit();
+  return stored.finally(() => grants.forEach((grant) => void grant.endCommit()));
+}

@@ -1,0 +1,61 @@
+import type { TransactionLink } from '../contracts/database';
+import type { BusyError, Defaults, Propagation } from '../contracts/options';
+import type { Configuration, Settings } from './configuration';
+
+/** How a call behaves inside another's transaction. */
+export interface NestingRules {
+  /** Whether a call that names another isolation level is refused. */
+  readonly checksIsolation: boolean;
+  /** Whether the call's failure fails the transaction, and the transaction's rollback the call. */
+  readonly sharesFailure: boolean;
+  /** What the ORM's own transaction call does inside the method. */
+  readonly ormTransaction: 'NESTED' | 'REQUIRES_NEW';
+}
+
+export const STANDARD_RULES: NestingRules = { checksIsolation: true, sharesFailure: true, ormTransaction: 'NESTED' };
+
+/** A call's options and keys, worked out once. */
+export interface CallPlan {
+  /** A decorator or function; the ORM's own transaction call; or one statement that the user sent outside any. */
+  readonly origin: 'library' | 'orm' | 'statement';
+  readonly method: string;
+  readonly keys: readonly string[];
+  readonly configuration: Configuration;
+  /** The options of the call itself. */
+  readonly given: Defaults & { readonly database?: unknown };
+  /** The same, over the configuration's defaults. */
+  readonly settings: Settings;
+  /** Absent for a lock alone. */
+  readonly propagation: Propagation | undefined;
+  readonly rules: NestingRules;
+  readonly signal: AbortSignal | undefined;
+  /** Finds the transaction that the call was told to join. */
+  readonly findTransaction: (() => TransactionLink | undefined) | undefined;
+  readonly onBusy: ((error: BusyError) => unknown) | undefined;
+  readonly work: () => unknown;
+}
+
+export const NO_KEYS: readonly string[] = Object.freeze([]);
+
+/** The plan of a transaction that no decorator or function asked for. */
+export function internalPlan(
+  configuration: Configuration,
+  origin: CallPlan['origin'],
+  method: string,
+  work: () => unknown,
+): CallPlan {
+  return {
+    origin,
+    method,
+    keys: NO_KEYS,
+    configuration,
+    given: {},
+    settings: configuration.defaults,
+    propagation: 'REQUIRED',
+    rules: STANDARD_RULES,
+    signal: undefined,
+    findTransaction: undefined,
+    onBusy: undefined,
+    work,
+  };
+}

@@ -1,0 +1,86 @@
+import type { Completion } from '../contracts/database';
+import { isHeard, publish, type EventDetails } from '../events';
+import type { Budget } from '../locks/budget';
+import { leaseLost, type Grant } from '../locks/grant';
+import type { Configuration } from './configuration';
+import type { CallPlan } from './plan';
+import { detach } from './storage';
+import type { Transaction } from './transaction/transaction';
+
+const KEPT_BY_CHILD =
+  'This call has ended, and a call that it started and did not await has kept its key for longer than leaseMs. ' +
+  'Start background work through detach().';
+
+let lastCallId = 0;
+
+/** Tells the listeners what happens to one call. While there are none it builds nothing. */
+export class Reporter {
+  readonly #callId = ++lastCallId;
+  // Not the plan, since a timer that outlives the call would then keep the method's arguments.
+  readonly #configuration: Configuration;
+  readonly #method: string;
+  readonly #keys: readonly string[];
+  readonly #silent: boolean;
+
+  constructor({ configuration, method, keys, origin }: CallPlan) {
+    this.#configuration = configuration;
+    this.#method = method;
+    this.#keys = keys;
+    this.#silent = origin === 'statement';
+  }
+
+  get heard(): boolean {
+    return !this.#silent && isHeard(this.#configuration.onEvent);
+  }
+
+  emit(details: EventDetails): void {
+    const { name, onEvent } = this.#configuration;
+    const event = { ...details, database: name, method: this.#method, keys: this.#keys, callId: this.#callId };
+    // A listener's query must not join the call's transaction, where its failure would doom the call.
+    detach(() => publish(onEvent, event));
+  }
+
+  readonly hookFailed = (error: unknown): void => this.emit({ type: 'hookFailed', error });
+
+  /** If anyone listens, returns the function to call once the owner has closed the grants. */
+  acquired(budget: Budget, grants: readonly Grant[], longHoldMs: number | undefined): (() => void) | undefined {
+    if (this.#keys.length === 0 || !this.heard) return undefined;
+    const since = performance.now();
+    const heldMs = (): number => performance.now() - since;
+    const durationMs = budget.elapsedMs;
+    const bypass = grants.find(({ root }) => root.terms.bypass)?.root.terms.bypass;
+    if (bypass) this.emit({ type: 'storeBypassed', error: bypass.cause });
+    if (budget.contended) this.emit({ type: 'waited', durationMs, waited: budget.times() });
+    this.emit({ type: 'acquired', durationMs });
+    const stops = grants.map(({ key, root }) =>
+      root.terms.lease?.lost.listen((cause) =>
+        this.emit({ type: 'lost', durationMs: heldMs(), error: leaseLost(key, cause) }),
+      ),
+    );
+    const warnAfter = (ms: number, details?: { advice: string }): void => {
+      const timer = setTimeout(() => this.emit({ type: 'longHold', durationMs: heldMs(), ...details }), ms).unref();
+      stops.push(() => clearTimeout(timer));
+    };
+    if (longHoldMs !== undefined && longHoldMs < Infinity) warnAfter(longHoldMs);
+    const findKept = (): Grant | undefined => grants.find(({ ended }) => !ended.raised);
+    const awaitEnd = (): void => {
+      const kept = findKept();
+      if (kept) return void kept.ended.listen(awaitEnd);
+      for (const stop of stops) stop?.();
+      this.emit({ type: 'released', durationMs: heldMs() });
+    };
+    return () => {
+      const kept = findKept();
+      if (kept?.stands) warnAfter(kept.leaseMs, { advice: KEPT_BY_CHILD });
+      awaitEnd();
+    };
+  }
+
+  completed({ startedAt, connectionLoss }: Transaction, completion: Completion, error: unknown): void {
+    if (!this.heard) return;
+    const durationMs = performance.now() - startedAt;
+    if (connectionLoss) this.emit({ type: 'lost', durationMs, error: connectionLoss });
+    if (completion === 'committed') this.emit({ type: 'committed', durationMs });
+    else this.emit({ type: completion === 'unknown' ? 'commitUnknown' : 'rolledBack', durationMs, error });
+  }
+}

@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { BusyError } from '../contracts/options';
+import { LockAcquireError, LockQueueFullError, LockTimeoutError } from '../errors';
+import { NO_GRANTS, Reliance } from '../locks/reliance';
+import { failure, type Outcome } from '../support/promises';
+import { Call } from './call';
+import { Context } from './context';
+import type { Gate } from './gate';
+import type { CallPlan } from './plan';
+import { actionFor, type Action } from './propagation';
+import type { TransactionProvider } from './provider';
+import { retryDelay } from './retry';
+import { runAfterHooks } from './steps/complete';
+import { join, joinInSavepoint } from './steps/join';
+import { withoutTransaction } from './steps/without-transaction';
+import type { Scope } from './transaction/scope';
+
+/** Every decorator, function, ORM and integration comes through here. It always rejects, and never throws. */
+export async function run(plan: CallPlan, provider: TransactionProvider): Promise<unknown> {
+  const { configuration, signal } = plan;
+  const caller = Context.current();
+  // Holders finish after close(), and so must the calls that they make.
+  if (configuration.closed && plan.origin === 'library' && !caller?.running) {
+    throw configuration.closedError(plan.keys[0]);
+  }
+  configuration.database.admit?.();
+  configuration.calls.add();
+  const reliance = new Reliance(caller?.relied ?? NO_GRANTS);
+  try {
+    for (let attempt = 1; ; attempt += 1) {
+      if (signal?.aborted) throw signal.reason;
+      let around = scopeAround(plan, caller);
+      for (let pending; (pending = (around ?? caller?.scopes.at(-1))?.outcomePending());) {
+        await pending;
+        around = scopeAround(plan, caller);
+      }
+      const action = actionFor(plan.propagation ?? 'SUPPORTS', around !== undefined, plan.method);
+      const call = new Call(plan, caller, reliance);
+      let outcome: Outcome<unknown>;
+      try {
+        outcome = await (action === 'begin' ? provider.run(call) : runWithin(call, action, around));
+      } catch (error) {
+        outcome = failure(error);
+      }
+      const delayMs = outcome.failed && action === 'begin' ? retryDelay(call, attempt, outcome.error) : undefined;
+      const released = delayMs === undefined ? reliance.drop() : undefined;
+      if (released) await released;
+      if (call.ownScope?.hooks.size) await runAfterHooks(call.ownScope, caller, outcome, call.reporter);
+      if (!outcome.failed) return outcome.value;
+      const { error } = outcome;
+      if (!call.started) reportRefusal(call, error);
+      if (!call.started && plan.onBusy && isBusy(error)) return await (void reliance.drop(), plan.onBusy(error));
+      if (delayMs === undefined) throw error;
+      if (call.reporter.heard) call.reporter.emit({ type: 'retried', attempt, delayMs, error });
+      await sleep(delayMs);
+    }
+  } finally {
+    void reliance.drop();
+    configuration.calls.done();
+  }
+}
+
+function runWithin(call: Call, action: Action, around: Scope | undefined): Promise<Outcome<unknown>> {
+  if (action === 'suspend' || !around) return withoutTransaction(call, around);
+  return action === 'savepoint' ? joinInSavepoint(call, around) : join(call, around);
+}
+
+/** The scope that the call is made in: that of the transaction it was given, or else the chain's. */
+export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope | undefined {
+  const given = (plan.findTransaction?.() as Gate | undefined)?.scope.effective;
+  if (given) return given.committed ? undefined : given;
+  const scope = caller?.scopeOf(plan.configuration.database.resource);
+  if (plan.propagation || scope?.live) return scope;
+  // A lock alone starts no transaction, and lasts as long as whichever one it is taken in.
+  return plan.given.database === undefined ? caller?.scopes.findLast(({ live }) => live)?.effective : undefined;
+}
+
+function isBusy(error: unknown): error is BusyError {
+  return error instanceof LockTimeoutError || error instanceof LockQueueFullError;
+}
+
+function reportRefusal({ reporter, budget, plan }: Call, error: unknown): void {
+  if (!reporter.heard) return;
+  const durationMs = budget.elapsedMs;
+  if (isBusy(error)) reporter.emit({ type: 'timedOut', durationMs, error });
+  else if (error instanceof LockAcquireError || plan.signal?.aborted) {
+    reporter.emit({ type: 'acquireFailed', durationMs, error });
+  }
+}

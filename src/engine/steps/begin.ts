@@ -1,0 +1,125 @@
+import type { GuardResult } from '../../contracts/control';
+import { PropagationError } from '../../errors';
+import type { Grant } from '../../locks/grant';
+import { COMMIT_REPLY_MS } from '../../support/limits';
+import { ignore, settlesWithin } from '../../support/promises';
+import type { Call } from '../call';
+import { Gate } from '../gate';
+import { check, confirm } from '../invariant';
+import { rollBack } from '../transaction/completion';
+import type { Scope } from '../transaction/scope';
+import type { Session } from '../transaction/session';
+import { Transaction } from '../transaction/transaction';
+import { TransactionGrants } from '../transaction/transaction-grants';
+import { connect } from './connect';
+import { CallRequest } from './lock-request';
+import { grantsToGuard, isGuardedFor, leaveCallersThatEnd, refuseKeysOf, takeKeys, transactionsIn } from './take-keys';
+import { waitForGuards } from './wait-for-guards';
+
+/** The queue and the lease, for a call that will begin a transaction. */
+export function queueForKeys(request: CallRequest, isEnough?: (grant: Grant) => boolean): Promise<void> {
+  const { call, database } = request;
+  const suspended = transactionsIn(call, database);
+  refuseKeysOf(suspended, call);
+  if (suspended.length > 0 && database.singleConnection) {
+    throw new PropagationError(
+      `${call.plan.method} needs a new transaction inside another (REQUIRES_NEW), and SQLite runs one at a time. ` +
+        "Use propagation 'NESTED', or run it in afterCommit().",
+    );
+  }
+  check(call.reliance.grants);
+  return takeKeys(request, suspended, grantsToGuard(call, suspended), isEnough);
+}
+
+export function requestFor(call: Call, tag?: string): CallRequest {
+  const { keys, configuration, origin } = call.plan;
+  const { database } = configuration;
+  const locks = keys.length > 0 || (origin !== 'statement' && call.reliance.grants.some((g) => !g.findGuard(database)));
+  return new CallRequest(call, { guarded: locks && database.usesGuard(), tag });
+}
+
+/** The connection, BEGIN and the guards, for a call that has its keys. If it fails, they are all given back. */
+export async function begin(request: CallRequest): Promise<Scope> {
+  const { call } = request;
+  const stopWatching = call.grants.some(({ parent }) => !parent) ? leaveCallersThatEnd(call) : ignore;
+  let session: Session | undefined;
+  try {
+    const hadGrants = call.grants.length > 0;
+    session = await connect(call);
+    if (hadGrants && call.grants.length === 0) {
+      await queueForKeys(new CallRequest(call, { guarded: request.guarded, gaveWay: true }));
+    }
+  } catch (error) {
+    stopWatching();
+    await (session ? session.release(() => call.closeGrants()) : call.closeGrants());
+    throw error;
+  }
+  const { plan, grants, reporter } = call;
+  const owned = new TransactionGrants(grants);
+  const transaction = new Transaction(
+    request.database,
+    session,
+    owned,
+    reporter.hookFailed,
+    plan.origin !== 'statement',
+  );
+  const root = Gate.open(transaction);
+  try {
+    const listeners = transaction.announce('beforeBegin');
+    if (listeners) await listeners;
+    check(call.reliance.grants);
+    await sendBegin(request, transaction);
+    const predecessor = grants[0]?.terms.predecessor;
+    if (predecessor && !predecessor.raised)
+      await settlesWithin(new Promise((end) => predecessor.listen(end)), COMMIT_REPLY_MS);
+    if (call.caller) {
+      // From here on a guard stands in for the lease, so the lease must have lasted until now.
+      const outer = grants.flatMap(({ parent }) => parent ?? []);
+      await confirm(outer, false);
+      check([...outer, ...call.reliance.grants]);
+    }
+    stopWatching();
+    owned.startWith(call.reliedAtStart);
+    transaction.abortOnLoss(owned.reliedAtStart);
+    if (transaction.aborted.raised) throw transaction.aborted.reason;
+    return root;
+  } catch (error) {
+    stopWatching();
+    await abandon(transaction, error);
+    throw error;
+  }
+}
+
+async function sendBegin(request: CallRequest, transaction: Transaction): Promise<void> {
+  const { call, database } = request;
+  const { session, control } = transaction;
+  const { isolation = database.defaultIsolation, readOnly = false } = call.plan.settings;
+  const grants = request.guarded ? call.grants.filter(({ key }) => !isGuardedFor(call, key, database)) : [];
+  const keys = grants.length === 1 ? grants.map(({ key }) => key) : [...new Set(grants.map(({ key }) => key))].sort();
+  const leaseMs = grants.reduce((least, grant) => Math.min(least, grant.leaseMs), session.heartbeat.leaseMs);
+  // With a lease the guard is free, unless this call has been let in during its predecessor's COMMIT.
+  const likelyBusy = call.plan.configuration.store
+    ? grants[0]?.terms.predecessor?.raised === false
+    : call.budget.contended;
+  const attempt = (waitMs: number): Promise<GuardResult> =>
+    session.mutex.run(() => {
+      if (transaction.failed.raised) throw transaction.failed.reason;
+      session.heartbeat.heard(performance.now());
+      return control.begin({
+        isolation,
+        readOnly,
+        guard: keys.length > 0 ? { keys, waitMs, leaseMs, likelyBusy } : undefined,
+      });
+    });
+  if (keys.length > 0 || (await attempt(0)) !== 'held') await waitForGuards(request, keys, attempt);
+  session.addGuards(grants);
+}
+
+/** The method has not run, so the keys and the caller need not wait for an attempt that is still under way. */
+async function abandon(transaction: Transaction, error: unknown): Promise<void> {
+  const underWay = transaction.session.mutex.locked;
+  if (underWay) transaction.abort(error);
+  const undone = rollBack(transaction, error).then(() => transaction.release());
+  await (underWay ? transaction.grants.close() : undone);
+  undone.catch(ignore);
+}

@@ -1,0 +1,107 @@
+import { TransactionTimeoutError } from '../../errors';
+import { failure, type Outcome, type Wait } from '../../support/promises';
+import type { Call } from '../call';
+import { Context } from '../context';
+import type { Reporter } from '../reporter';
+import { commit, rollBack } from '../transaction/completion';
+import type { Scope } from '../transaction/scope';
+
+/** The method, the `beforeCommit` hooks, COMMIT or ROLLBACK, and the release. Never rejects. */
+export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
+  const { transaction } = root;
+  const { reporter, grants, plan } = call;
+  transaction.grants.onClosed(reporter.acquired(call.budget, grants, plan.settings.longHoldMs));
+  const context = call.enter(root);
+  // The ORM's own listeners run in the context too.
+  return context.run(async () => {
+    let outcome: Outcome<unknown>;
+    try {
+      outcome = await performIn(root, call, context, transaction.announce.bind(transaction, 'afterBegin', false));
+      try {
+        await commit(root, { workEnded: () => context.end(), commitSent: () => letNextIn(call, root) });
+      } finally {
+        context.end();
+      }
+      reporter.completed(transaction, 'committed', undefined);
+    } catch (error) {
+      await rollBack(transaction, error);
+      reporter.completed(transaction, root.completion, error);
+      outcome = failure(error);
+    }
+    await transaction.release();
+    return outcome;
+  });
+}
+
+/**
+ * Runs the method and the `beforeCommit` hooks of an outermost scope. Rejects as soon as they are given up on, and
+ * then ends the context only when they do end: until then their code relies on the grants that were lost.
+ */
+export async function performIn(
+  scope: Scope,
+  call: Call,
+  context: Context,
+  prepare: () => Wait,
+): Promise<Outcome<unknown>> {
+  const { timeoutMs = Infinity } = call.plan.settings;
+  const deadline = timeoutMs === Infinity ? Infinity : performance.now() + timeoutMs;
+  const timer = timeoutMs === Infinity ? undefined : setTimeout(() => scope.abort(timedOut(call)), timeoutMs);
+  if (timer) scope.transaction.limitTo(deadline);
+  const work = async (): Promise<Outcome<unknown>> => {
+    try {
+      const prepared = prepare();
+      if (prepared) await prepared;
+      const outcome = await call.perform();
+      if (scope.hasWorkLeft) await scope.finishWork();
+      // A method that blocks the event loop keeps the timer from firing.
+      if (timer && performance.now() > deadline) throw abortLate(scope, call);
+      return outcome;
+    } catch (error) {
+      context.end();
+      throw error;
+    }
+  };
+  const working = work();
+  try {
+    return await scope.unlessAborted(working);
+  } catch (error) {
+    const end = (): void => context.end();
+    working.then(end, end);
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** After the release: outside the transaction, and outside any that it had suspended. */
+export async function runAfterHooks(
+  scope: Scope,
+  caller: Context | undefined,
+  outcome: Outcome<unknown>,
+  reporter: Reporter,
+): Promise<void> {
+  const { completion, hooks, transaction } = scope;
+  const cause = completion !== 'committed' && outcome.failed ? outcome.error : undefined;
+  const context = new Context(caller, undefined, transaction.database.resource);
+  await context.run(() => hooks.runAfter(completion, cause, reporter.hookFailed));
+  context.end();
+}
+
+export function timedOut({ plan: { method, settings, keys } }: Call): TransactionTimeoutError {
+  const message = `${method} ran past its timeoutMs of ${settings.timeoutMs} and was rolled back. Shorten its work, or raise timeoutMs.`;
+  return new TransactionTimeoutError(message, { key: keys[0] });
+}
+
+function abortLate(scope: Scope, call: Call): TransactionTimeoutError {
+  const error = timedOut(call);
+  scope.abort(error);
+  return error;
+}
+
+/** With COMMIT on its way, the next waiter may get its connection and queue at the guard, which keeps the two apart. */
+export function letNextIn({ plan }: Call, { transaction }: Scope): void {
+  const { owned } = transaction.grants;
+  const grant = owned.length === 1 ? owned[0] : undefined;
+  if (!grant || grant.parent || grant.stands || grant.needed || grant.guard !== transaction.session) return;
+  plan.configuration.locks.queueOf(grant)?.overlap(grant, transaction.database.resource);
+}

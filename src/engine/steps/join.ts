@@ -1,0 +1,102 @@
+import { PropagationError } from '../../errors';
+import { Timer } from '../../support/clock';
+import { LATE_WORK_MS } from '../../support/limits';
+import { both, ignore, type Outcome, type Wait } from '../../support/promises';
+import type { Call } from '../call';
+import { Savepoint } from '../transaction/savepoint';
+import type { Scope } from '../transaction/scope';
+import { CallRequest } from './lock-request';
+import { takeKeysInTransaction } from './take-keys-in-transaction';
+
+/** Runs a call in a transaction that is open, which then waits for it and keeps its keys. */
+export async function join(call: Call, scope: Scope, savepoint?: () => Savepoint): Promise<Outcome<unknown>> {
+  if (!scope.live) throw scope.endedError();
+  const { keys, given, rules } = call.plan;
+  call.join(scope);
+  scope.calls.add();
+  const stopWatching = keys.length > 0 || call.reliance.grants.length > 0 ? giveUpAfterRollback(call, scope) : ignore;
+  try {
+    if (given.isolation && rules.checksIsolation) await refuseOtherIsolation(call, scope);
+    if (savepoint || keys.length > 0) await takeTurns(call, scope, savepoint !== undefined);
+    return await (savepoint ? performInSavepoint(call, savepoint()) : performJoined(call, scope));
+  } finally {
+    stopWatching();
+    scope.grants.noteEnded(call.grants);
+    // Before the transaction goes on, which would otherwise keep its guards for this call.
+    const released = letGo(call);
+    scope.calls.done();
+    if (released) await released;
+  }
+}
+
+export function joinInSavepoint(call: Call, scope: Scope): Promise<Outcome<unknown>> {
+  return join(call, scope, () => new Savepoint(scope));
+}
+
+function letGo(call: Call): Wait {
+  return both(call.closeGrants(), call.reliance.drop());
+}
+
+/** A call whose transaction has rolled back under it keeps the keys only long enough to clean up, as with an audit. */
+function giveUpAfterRollback(call: Call, scope: Scope): () => void {
+  let timer: Timer | undefined;
+  const stop = scope.grants.closed.listen(() => (timer = new Timer(LATE_WORK_MS, () => void letGo(call), false)));
+  return () => (stop(), timer?.clear());
+}
+
+async function takeTurns(call: Call, scope: Scope, inSavepoint: boolean): Promise<void> {
+  const locks = call.plan.keys.length > 0;
+  const request = new CallRequest(call, { guarded: locks && scope.transaction.database.usesGuard() });
+  // A rollback ends its wait, so its method will never run, and no key is kept for it.
+  const stopListening = scope.onFailed(() => void call.reliance.drop());
+  try {
+    if (inSavepoint) call.addGrant(await scope.savepointQueue.acquire(request, false));
+    if (locks) await takeKeysInTransaction(request, scope);
+    if (!scope.live) throw scope.endedError();
+  } finally {
+    stopListening();
+  }
+}
+
+async function refuseOtherIsolation({ plan }: Call, scope: Scope): Promise<void> {
+  const { isolation } = plan.settings;
+  const actual = await scope.exclusive(() => scope.transaction.control.isolation());
+  if (actual === isolation) return;
+  throw new PropagationError(
+    `${plan.method} asks for isolation ${isolation} but would join a ${actual} transaction. ` +
+      "Set that isolation on the outermost call, or use propagation 'REQUIRES_NEW'.",
+  );
+}
+
+async function performJoined(call: Call, scope: Scope): Promise<Outcome<unknown>> {
+  const context = call.enter(scope);
+  const { propagation, rules, method } = call.plan;
+  try {
+    const outcome = await context.run(() => call.perform());
+    // Its work has been undone under it.
+    if (!scope.live && !outcome.failed && rules.sharesFailure) throw scope.endedError();
+    return outcome;
+  } catch (error) {
+    if (propagation && rules.sharesFailure) scope.markRollbackOnly(`${method}, which had joined it, threw`, error);
+    throw error;
+  } finally {
+    context.end();
+  }
+}
+
+function performInSavepoint(call: Call, savepoint: Savepoint): Promise<Outcome<unknown>> {
+  const context = call.enter(savepoint);
+  return context.run(async () => {
+    try {
+      await savepoint.open();
+      const outcome = await call.perform();
+      await savepoint.release();
+      return outcome;
+    } catch (error) {
+      await savepoint.undo(error);
+      throw error;
+    } finally {
+      context.end();
+    }
+  });
+}

@@ -1,0 +1,78 @@
+import type { Database } from '../../contracts/database';
+import type { Budget } from '../../locks/budget';
+import type { Grant } from '../../locks/grant';
+import type { LockRequest } from '../../locks/lock-request';
+import { EXCLUSIVE } from '../../locks/mode';
+import { GUARD_SLICE_MS } from '../../support/limits';
+import type { Call } from '../call';
+
+export interface RequestOptions {
+  /** Whether the keys will get guards. */
+  readonly guarded: boolean;
+  readonly gaveWay?: boolean;
+  readonly tag?: string | undefined;
+}
+
+/** A call, as the queues see it. */
+export class CallRequest implements LockRequest {
+  readonly mode = EXCLUSIVE;
+  readonly method: string;
+  readonly leaseMs: number;
+  readonly fair: boolean;
+  readonly maxWaiters: number;
+  readonly budget: Budget;
+  readonly database: Database;
+  readonly guarded: boolean;
+  readonly mayBypassStore: boolean;
+  readonly gaveWay: boolean;
+  readonly guardedIn: object | undefined;
+  readonly tag: string | undefined;
+
+  constructor(
+    readonly call: Call,
+    { guarded, gaveWay = false, tag }: RequestOptions,
+  ) {
+    const { method, settings, configuration, keys } = call.plan;
+    const database = (this.database = call.joins?.transaction.database ?? configuration.database);
+    this.method = method;
+    this.leaseMs = settings.leaseMs;
+    this.fair = settings.fair ?? false;
+    this.maxWaiters = settings.maxWaiters;
+    this.budget = call.budget;
+    this.guarded = guarded;
+    this.mayBypassStore = guarded && (settings.guardFallback ?? false);
+    this.gaveWay = gaveWay;
+    this.tag = tag;
+    const alone = keys.length === 1 && call.reliance.grants.length === 0 && !this.keepsConnection;
+    this.guardedIn = guarded && alone && !database.singleConnection ? database.resource : undefined;
+  }
+
+  get keepsConnection(): boolean {
+    const { joined, caller, reliance } = this.call;
+    if (this.gaveWay || joined) return true;
+    return caller !== undefined && (caller.transactions().length > 0 || reliance.grants.some((g) => g.findGuard()));
+  }
+
+  blockedGrants(): readonly Grant[] {
+    const { caller, joins, grants, reliance } = this.call;
+    if (!caller && !joins) return grants;
+    const scopes = [...(caller?.transactions() ?? []), ...(joins ? [joins] : [])];
+    const above = caller?.runningCalls().flatMap((call) => call.grants) ?? [];
+    // Stray work that queues for a key does not keep the caller that has it from ending.
+    const savepoints = above.filter(({ space }) => space === undefined);
+    const all = [...reliance.grants, ...savepoints, ...scopes.flatMap((scope) => scope.grants.owned), ...grants];
+    return all.filter(({ ended }) => !ended.raised);
+  }
+
+  onCancel(listener: (reason: unknown) => void): () => void {
+    return this.call.onCancel(listener);
+  }
+
+  async probeGuard(key: string): Promise<boolean> {
+    const scope = this.call.joins;
+    const control = scope?.transaction.control;
+    if (!scope || !control?.probe || !this.guarded) return false;
+    const request = { keys: [key], waitMs: Math.min(this.budget.remainingMs, GUARD_SLICE_MS), leaseMs: this.leaseMs };
+    return (await scope.exclusive(async () => control.probe?.(request))) === 'deadlock';
+  }
+}

@@ -1,0 +1,143 @@
+import type { GuardResult } from '../../contracts/control';
+import { StaleSnapshotError } from '../../errors';
+import { closeAll, type Grant } from '../../locks/grant';
+import { ignore } from '../../support/promises';
+import { quote } from '../../support/quote';
+import type { Call } from '../call';
+import { check, confirm } from '../invariant';
+import type { Scope } from '../transaction/scope';
+import type { CallRequest } from './lock-request';
+import { grantToReenter, isGuardedFor, refuseKeysOf, transactionsIn } from './take-keys';
+import { waitForGuards } from './wait-for-guards';
+
+/** Takes the call's keys until the transaction ends: all of them, or none. The call itself gets nested grants. */
+export async function takeKeysInTransaction(request: CallRequest, scope: Scope): Promise<void> {
+  const { call } = request;
+  const { transaction, grants } = scope;
+  const { keys, configuration, settings } = call.plan;
+  const suspended = transactionsIn(call, transaction.database).filter((each) => each.transaction !== transaction);
+  refuseKeysOf(suspended, call);
+  const newKey = keys.find((key) => !isHeldSinceBegin(scope, key));
+  if (newKey !== undefined && transaction.touched) await scope.exclusive(() => refuseStale(call, scope, newKey));
+  const newKeys = new NewKeys(request, scope);
+  configuration.waitingWithConnection.add();
+  try {
+    for (const key of keys) {
+      if (!scope.live) throw scope.endedError();
+      const { locks } = configuration;
+      const owned = grants.find(key, locks.space) ?? (await newKeys.acquire(key, suspended));
+      const nearest = call.reliance.find(key, locks.space);
+      call.addGrant(await locks.acquire(request, key, nearest?.isWithin(owned) ? nearest : owned));
+    }
+    if (newKeys.grants.length === 0) return;
+    await newKeys.guard();
+    grants.onClosed(call.reporter.acquired(call.budget, newKeys.grants, settings.longHoldMs));
+  } finally {
+    configuration.waitingWithConnection.done();
+    newKeys.finish();
+  }
+}
+
+/** The keys that one call brings into a transaction. They become the transaction's once all of them are guarded. */
+class NewKeys {
+  readonly grants: Grant[] = [];
+  readonly #claims: Grant[] = [];
+  #state: 'wanted' | 'owned' | 'abandoned' = 'wanted';
+  #attempt: Promise<unknown> | undefined;
+
+  constructor(
+    private readonly request: CallRequest,
+    private readonly scope: Scope,
+  ) {}
+
+  async acquire(key: string, suspended: readonly Scope[]): Promise<Grant> {
+    const { request, scope } = this;
+    const { call } = request;
+    const { locks } = call.plan.configuration;
+    const claim = call.addGrant(await scope.grants.claimFor(key, locks.space).acquire(request));
+    const brought = scope.grants.find(key, locks.space);
+    if (brought) return (void call.closeGrants((grant) => grant === claim), brought);
+    this.#claims.push(claim);
+    // A suspended transaction may have gained the key, through a parallel call, while this one waited for another.
+    refuseKeysOf(suspended, call);
+    const grant = await locks.acquire(request, key, grantToReenter(call, key));
+    if (!request.guarded) grant.dependOnLease();
+    this.grants.push(grant);
+    return grant;
+  }
+
+  async guard(): Promise<void> {
+    const { request, scope } = this;
+    const keys = this.grants.map(({ key }) => key);
+    // A sibling's slow statement is no silence of the server, so the limit starts with this call's turn.
+    await scope.exclusive(() => Promise.resolve());
+    await waitForGuards(request, keys, (waitMs) => scope.exclusive(() => (this.#attempt = this.#tryGuards(waitMs))));
+    // From here on a guard stands in for the lease, so the lease must have lasted until now.
+    const outer = this.grants.flatMap(({ parent }) => parent ?? []);
+    if (outer.length === 0) return;
+    try {
+      await confirm(outer, false);
+      check(outer);
+    } catch (error) {
+      scope.transaction.abort(error);
+      throw error;
+    }
+  }
+
+  /**
+   * A guard that is granted after its call has given up cannot be given back, so its key stays with the transaction.
+   * Otherwise the key's next holder would wait at that guard, while the transaction may come to wait for the key.
+   */
+  finish(): void {
+    const claims = this.request.call.removeGrants((grant) => this.#claims.includes(grant));
+    if (this.#state === 'wanted') this.#state = 'abandoned';
+    const giveBack = (): void => void closeAll(this.#state === 'owned' ? claims : [...claims, ...this.grants]);
+    // A silent server may never answer, so the wait also ends with the transaction.
+    if (this.#attempt) void this.scope.transaction.failed.race(this.#attempt).catch(ignore).then(giveBack);
+    else giveBack();
+  }
+
+  async #tryGuards(waitMs: number): Promise<GuardResult> {
+    const { request, scope } = this;
+    const { call, database } = request;
+    const { transaction } = scope;
+    const { session } = transaction;
+    try {
+      const fresh = this.grants.filter(({ key }) => !isHeldSinceBegin(scope, key));
+      const unguarded = request.guarded ? fresh.filter(({ key }) => !isGuardedFor(call, key, database)) : [];
+      // Only taking a guard moves the snapshot that BEGIN may have taken.
+      const begunEarlier = unguarded.length === 0 && session.guarded.length > 0;
+      if (fresh[0] && (transaction.touched || begunEarlier)) await refuseStale(call, scope, fresh[0].key);
+      if (this.#state !== 'wanted') return 'busy';
+      if (unguarded.length > 0) {
+        const leaseMs = Math.min(request.leaseMs, session.heartbeat.leaseMs);
+        const guards = { keys: unguarded.map(({ key }) => key), waitMs, leaseMs };
+        const sentAt = performance.now();
+        const result = await transaction.control.guard(guards, !transaction.touched);
+        if (result !== 'held' || !transaction.open) return result;
+        session.heartbeat.heard(sentAt);
+        session.addGuards(unguarded);
+      }
+      for (const grant of this.grants) scope.grants.add(grant, this.#state === 'wanted');
+      this.#state = 'owned';
+      transaction.abortOnLoss(this.grants);
+      return 'held';
+    } finally {
+      void Promise.resolve().then(() => (this.#attempt = undefined));
+    }
+  }
+}
+
+/** Whether the transaction has the key, in any store, or began on a connection that guards it. */
+function isHeldSinceBegin({ grants, transaction }: Scope, key: string): boolean {
+  return grants.owns(key) || transaction.session.guarded.some((grant) => grant.key === key);
+}
+
+async function refuseStale({ plan }: Call, { transaction: { control } }: Scope, key: string): Promise<void> {
+  if (plan.settings.allowStaleSnapshot || !(await control.keepsSnapshot())) return;
+  const message =
+    `${plan.method} asks for ${quote(key)} in a ${await control.isolation()} transaction that may have ` +
+    'read already, so it would not see what the last holder wrote. Take the key on the outermost call, run that ' +
+    "with isolation 'READ COMMITTED', or set allowStaleSnapshot.";
+  throw new StaleSnapshotError(message, { key });
+}

@@ -1,0 +1,122 @@
+import type { Database } from '../../contracts/database';
+import { DeadlockError } from '../../errors';
+import type { Grant } from '../../locks/grant';
+import { isSameDatabase } from '../../locks/guard';
+import { NO_GRANTS } from '../../locks/reliance';
+import { ignore } from '../../support/promises';
+import { quote } from '../../support/quote';
+import type { Call } from '../call';
+import type { Scope } from '../transaction/scope';
+import type { CallRequest } from './lock-request';
+
+/** The open transactions of the chain that run in the database. */
+export function transactionsIn({ caller }: Call, database: Database): Scope[] {
+  return caller?.transactions().filter(({ transaction }) => isSameDatabase(transaction.database, database)) ?? [];
+}
+
+/** A transaction that waits for this call can neither show it its writes nor give up its keys. */
+export function refuseKeysOf(suspended: readonly Scope[], { plan }: Call): void {
+  if (suspended.length === 0) return;
+  const key = plan.keys.find((each) => suspended.some((scope) => scope.underWay && scope.grants.owns(each)));
+  if (key === undefined) return;
+  const message =
+    `${plan.method} asks for ${quote(key)}, which a suspended transaction of its own call chain holds until this ` +
+    "call returns. Let it join that transaction with propagation 'REQUIRED', or run it in afterCommit().";
+  throw new DeadlockError(message, { key });
+}
+
+/** The grant that a call re-enters when it asks for the key. With none, it queues. */
+export function grantToReenter(call: Call, key: string): Grant | undefined {
+  const { caller, reliance } = call;
+  if (!caller) return undefined;
+  const { space } = call.plan.configuration.locks;
+  // Stray work would re-enter the key outside the transaction, where it sees none of that one's writes.
+  if (caller.hidden().some(({ grants }) => grants.owns(key))) {
+    void reliance.drop((grant) => grant.key === key);
+    return undefined;
+  }
+  const ofTransactions = (): Grant | undefined =>
+    caller.transactions().flatMap(({ grants }) => grants.find(key, space) ?? [])[0];
+  return reliance.find(key, space) ?? ofTransactions();
+}
+
+/** Whether a grant that the call relies on has the key's guard in the database already. It cannot be taken twice. */
+export function isGuardedFor({ reliance }: Call, key: string, database: Database): boolean {
+  return reliance.grants.some((grant) => grant.key === key && grant.findGuard(database));
+}
+
+/** Its callers' keys that a new transaction re-enters, to guard them and to take turns with its siblings. */
+export function grantsToGuard(call: Call, suspended: readonly Scope[]): readonly Grant[] {
+  const { reliance, plan, caller } = call;
+  if (reliance.grants.length === 0 || plan.origin === 'statement') return NO_GRANTS;
+  const { database, locks } = plan.configuration;
+  const others = [...suspended, ...(caller?.hidden() ?? [])];
+  return reliance.grants
+    .filter((grant) => !grant.findGuard(database) && reliance.find(grant.key, grant.space) === grant)
+    .filter(({ key, space }) => !(space === locks.space && plan.keys.includes(key)))
+    .filter(({ key }) => !isGuardedFor(call, key, database) && !others.some(({ grants }) => grants.owns(key)));
+}
+
+/**
+ * Takes the keys of a call that joins no transaction: all or none. Its callers' come first, in the order in which a
+ * nested call would take them. Stops early if `isEnough` says so of a grant.
+ */
+export async function takeKeys(
+  request: CallRequest,
+  suspended: readonly Scope[],
+  inherited: readonly Grant[] = NO_GRANTS,
+  isEnough?: (grant: Grant) => boolean,
+): Promise<void> {
+  const { call } = request;
+  const { locks, waitingWithConnection } = call.plan.configuration;
+  const keepsConnection = request.keepsConnection;
+  if (keepsConnection) waitingWithConnection.add();
+  let stopWatching = ignore;
+  try {
+    let newKeys = call.plan.keys;
+    if (call.caller) {
+      const own = newKeys.flatMap((key) => grantToReenter(call, key) ?? []);
+      newKeys = newKeys.filter((key) => !own.some((grant) => grant.key === key));
+      for (const within of [...own, ...inherited].sort((a, b) => (a.key < b.key ? -1 : 1))) {
+        const nested = locks.acquire(request, within.key, within);
+        call.addGrant(nested instanceof Promise ? await nested : nested);
+      }
+      if (newKeys.length > 0) stopWatching = leaveCallersThatEnd(call, () => void call.closeGrants(isOrphan(call)));
+    }
+    for (const key of newKeys) {
+      // A suspended transaction may have gained the key, through a parallel call, while this one waited for another.
+      refuseKeysOf(suspended, call);
+      const grant = call.addGrant(await locks.acquire(request, key));
+      if (!request.guarded) grant.dependOnLease();
+      if (isEnough?.(grant)) return;
+    }
+  } catch (error) {
+    await call.closeGrants();
+    throw error;
+  } finally {
+    stopWatching();
+    if (keepsConnection) waitingWithConnection.done();
+  }
+}
+
+/**
+ * A call that still waits for keys of its own when its caller ends relies on none of that caller's, or two such calls
+ * could wait for each other's for ever. Returns the function to call when the wait is over.
+ */
+export function leaveCallersThatEnd(call: Call, onLeft: () => void = ignore): () => void {
+  const { caller, reliance, plan } = call;
+  let stop = ignore;
+  const follow = (): void => {
+    const stillRelied = caller?.relied ?? NO_GRANTS;
+    void reliance.drop((grant) => !stillRelied.includes(grant) && !plan.keys.includes(grant.key));
+    onLeft();
+    stop = (reliance.grants.length > 0 && caller?.findContext()?.ended.listen(follow)) || ignore;
+  };
+  if (reliance.grants.length > 0) follow();
+  return () => stop();
+}
+
+/** Whether the call re-entered the grant only for the sake of a caller that it has left. */
+function isOrphan({ plan, reliance }: Call): (grant: Grant) => boolean {
+  return ({ key, parent }) => parent !== undefined && !plan.keys.includes(key) && !reliance.grants.includes(parent);
+}

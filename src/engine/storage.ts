@@ -1,0 +1,35 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+
+/** Carries a value along a chain of asynchronous calls. An `AsyncLocalStorage` is one. */
+export interface ContextStorage {
+  run<Result>(value: unknown, work: () => Result): Result;
+  getStore(): unknown;
+}
+
+export const defaultStorage: ContextStorage = new AsyncLocalStorage<unknown>();
+
+let inUse = defaultStorage;
+/** Still read, since a call that began before a change of storage must not slip out of its transaction. */
+let former: ContextStorage[] = [];
+
+export function useStorage(storage: ContextStorage): void {
+  if (storage === inUse) return;
+  former = [inUse, ...former.filter((each) => each !== storage)];
+  inUse = storage;
+}
+
+export function storedValue(): unknown {
+  let value = inUse.getStore();
+  for (let index = 0; value === undefined && index < former.length; index += 1) value = former[index]?.getStore();
+  return value;
+}
+
+export function runWithValue<Result>(value: unknown, work: () => Result): Result {
+  return inUse.run(value, work);
+}
+
+/** Runs `work` with no transaction and no lock, as if it were called from outside. */
+export function detach<T>(work: () => T): T {
+  // Not undefined, which would send the search on to a former storage.
+  return inUse.run(false, work);
+}

@@ -1,0 +1,137 @@
+import { CommitUnknownError } from '../../errors';
+import { ROLLBACK_MS } from '../../support/limits';
+import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
+import { check, confirm, keepKeysUntil } from '../invariant';
+import { STATEMENT_FAILED, unexpectedRollback, type Scope } from './scope';
+import type { Transaction } from './transaction';
+
+/** What the call that began a transaction does around its COMMIT. */
+export interface CommitSteps {
+  /** No more of its code will run in the transaction. */
+  workEnded(): void;
+  commitSent(): void;
+}
+
+class Silence extends Error {}
+
+/** Resolves only if the work is stored. Otherwise the caller goes on to `rollBack`. */
+export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
+  const { transaction } = root;
+  const { session, control } = transaction;
+  assertCommittable(root);
+  const listeners = transaction.announce('beforeCommit');
+  if (listeners) await listeners;
+  const prepared = lockForCommit(root);
+  if (prepared) await prepared;
+  try {
+    steps?.workEnded();
+    assertCommittable(root);
+    transaction.moveTo('committing');
+    const keeping = session.keepNeededGuards();
+    if (keeping) await inTime(transaction, keeping).catch((error: unknown) => failBeforeCommit(transaction, error));
+    const { relied } = transaction;
+    check(relied);
+    session.giveUpOtherGrants();
+    const answer = inTime(transaction, control.commit());
+    steps?.commitSent();
+    const guardedElsewhere = relied.filter(({ guard }) => guard !== session);
+    const stored = await keepKeysUntil(guardedElsewhere, answer).catch((error: unknown) => {
+      failCommit(transaction, error);
+    });
+    if (!stored) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
+    transaction.moveTo('committed');
+    for (const grant of relied) grant.noteCommitted();
+    const cleaning = control.cleanUp?.();
+    if (cleaning) await cleaning.catch(() => session.markDirty());
+  } catch (error) {
+    transaction.fail(error);
+    throw error;
+  } finally {
+    session.mutex.unlock();
+  }
+  const after = transaction.announceSafely('afterCommit');
+  if (after) await after;
+}
+
+/** Never fails: a connection that will not roll back is destroyed, which does the same. */
+export async function rollBack(transaction: Transaction, cause: unknown): Promise<void> {
+  const { session, aborted } = transaction;
+  transaction.fail(cause);
+  if (transaction.state === 'unknown') return;
+  transaction.moveTo('rolled-back');
+  transaction.grants.loseThoseInUse(cause);
+  await transaction.announceSafely('beforeRollback');
+  const interrupted =
+    aborted.raised && session.mutex.locked ? transaction.connection.interrupt?.().catch(ignore) : undefined;
+  const rolledBack = session.mutex
+    // A cancellation still on its way could hit the connection's next user.
+    .run(() => Promise.resolve(interrupted).then(() => session.rollBack()))
+    .catch(() => session.markDirty());
+  const deadline = aborted.raised ? 0 : transaction.deadline;
+  await inTime({ deadline }, rolledBack).catch(() => session.markDirty());
+  await transaction.announceSafely('afterRollback');
+}
+
+/** Takes the session's mutex, at a moment when no joined call is left and the grants have just been confirmed. */
+function lockForCommit(root: Scope): Wait {
+  const { session, aborted } = root.transaction;
+  const confirmed = confirmGrants(root.transaction, true);
+  if (!confirmed && !session.mutex.locked && root.calls.count === 0) return session.mutex.lock();
+  const keepTrying = async (): Promise<void> => {
+    for (let step = confirmed; ;) {
+      await aborted.race(Promise.resolve(step));
+      const turn = session.mutex.lock();
+      if (turn) await aborted.race(turn).catch((error: unknown) => abandonTurn(root.transaction, turn, error));
+      const inDoubt = turn && confirmGrants(root.transaction, false);
+      if (!inDoubt && root.calls.count === 0) return;
+      session.mutex.unlock();
+      step = inDoubt ?? root.finishWork().then(() => confirmGrants(root.transaction, true));
+    }
+  };
+  return keepTrying();
+}
+
+function confirmGrants({ session, relied }: Transaction, eagerly: boolean): Wait {
+  // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
+  const own = eagerly && session.heartbeat.inDoubt ? session.ping() : undefined;
+  return both(own, confirm(relied, eagerly, session));
+}
+
+/** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */
+function inTime<T>({ deadline }: { deadline: number }, answer: Promise<T>): Promise<T> {
+  if (deadline === Infinity) return answer;
+  return settlesWithin(answer, Math.max(deadline - performance.now(), 0) + ROLLBACK_MS).then((settled) =>
+    settled ? answer : Promise.reject(new Silence('The database did not answer within timeoutMs.')),
+  );
+}
+
+function failBeforeCommit(transaction: Transaction, cause: unknown): never {
+  transaction.fail(cause);
+  const fault = transaction.control.classify(cause);
+  if (fault === 'evicted' || fault === 'disconnected' || cause instanceof Silence) transaction.session.broken(cause);
+  throw transaction.aborted.raised ? transaction.aborted.reason : cause;
+}
+
+function failCommit(transaction: Transaction, cause: unknown): never {
+  const fault = transaction.control.classify(cause);
+  if (fault === 'evicted') failBeforeCommit(transaction, cause);
+  if (fault !== 'disconnected' && fault !== 'other' && !(cause instanceof Silence)) throw cause;
+  transaction.moveTo('unknown');
+  transaction.session.broken(cause);
+  const message =
+    'The connection broke during COMMIT, so the work may or may not be stored. ' +
+    'Read it back before you try again, or make the operation idempotent.';
+  throw new CommitUnknownError(message, { key: transaction.grants.firstKey, cause });
+}
+
+function assertCommittable(root: Scope): void {
+  const { aborted, failed } = root.transaction;
+  if (aborted.raised) throw aborted.reason;
+  root.assertNotRollbackOnly();
+  if (failed.raised) throw unexpectedRollback('the connection broke', failed.reason);
+}
+
+function abandonTurn({ session }: Transaction, turn: Promise<void>, error: unknown): never {
+  void turn.then(() => session.mutex.unlock());
+  throw error;
+}

@@ -1,0 +1,40 @@
+// The ways in which a grant is lost with its transaction or its guard.
+import { LockLostError } from '../../errors';
+import { quote } from '../../support/quote';
+
+const DETACH = 'If this work does not depend on that key, start it through detach(), or in afterRollback().';
+
+export function connectionLost(key: string, cause: unknown): LockLostError {
+  const message =
+    `The lock on ${quote(key)} was lost with the database connection, and the transaction rolled back. ` +
+    'It is safe to try again. If the process was paused or blocked for longer than leaseMs, raise that.';
+  return new LockLostError(message, { key, cause });
+}
+
+export function givenUp(key: string, cause: unknown): LockLostError {
+  const message =
+    `The call that took ${quote(key)} was rolled back while its method was still running, and no longer holds it. ` +
+    `Nothing more may be stored under that key. ${DETACH}`;
+  return new LockLostError(message, { key, cause });
+}
+
+export function notKept(key: string): LockLostError {
+  const message =
+    `The transaction that held ${quote(key)} has ended, and its adapter cannot keep the guard for a call that ` +
+    `outlives it. Await that call. ${DETACH}`;
+  return new LockLostError(message, { key });
+}
+
+export function notConfirmed(key: string | undefined): LockLostError {
+  const message =
+    `The connection that guards ${quote(key)} did not answer within leaseMs, so this work was not stored. ` +
+    'If a long statement or a stream has that connection, let it finish first, or raise leaseMs.';
+  return new LockLostError(message, { key });
+}
+
+export function notRestored(key: string): LockLostError {
+  const message =
+    `A rollback to a savepoint dropped the guard on ${quote(key)} and another transaction took it, so this one ` +
+    'rolled back. It is safe to try again. Take the key before the savepoint to avoid this.';
+  return new LockLostError(message, { key });
+}

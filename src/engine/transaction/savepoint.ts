@@ -1,0 +1,103 @@
+import { ignore, type Wait } from '../../support/promises';
+import { Scope, STATEMENT_FAILED, unexpectedRollback } from './scope';
+
+const SIBLING_UNDONE = "a parallel call's statement ran inside a savepoint that was then rolled back";
+
+/** A scope that can be undone alone. Parallel savepoints of one parent must take turns. */
+export class Savepoint extends Scope {
+  #name = '';
+  #errorBefore: unknown;
+  #releasing: Promise<void> | undefined;
+
+  constructor(override readonly parent: Scope) {
+    super(parent.transaction, parent);
+  }
+
+  async open(): Promise<void> {
+    await this.transaction.announce('beforeBegin', true);
+    await this.sendOpen();
+    await this.transaction.announce('afterBegin', true);
+  }
+
+  /** Resolves only if the work now belongs to the parent. Otherwise the caller goes on to `undo`. */
+  async release(): Promise<void> {
+    const { transaction } = this;
+    if (this.hasWorkLeft) await this.finishWork();
+    this.assertNotRollbackOnly();
+    const listeners = transaction.announce('beforeCommit', true);
+    if (listeners) await listeners;
+    while (this.calls.count > 0) await this.finishWork();
+    this.assertNotRollbackOnly();
+    try {
+      await (this.#releasing = this.exclusive(() => this.#sendRelease()));
+    } finally {
+      this.#releasing = undefined;
+    }
+    await transaction.announceSafely('afterCommit', true);
+  }
+
+  /** Nobody would wait for a call that joined during the release. */
+  override outcomePending(): Wait {
+    return this.#releasing?.catch(ignore) ?? super.outcomePending();
+  }
+
+  /** Never fails: if the savepoint cannot be undone alone, the whole transaction can only roll back. */
+  async undo(cause: unknown): Promise<void> {
+    const { transaction, parent } = this;
+    // With the whole transaction gone, its rollback hooks include this savepoint's.
+    if (!parent.underWay) return;
+    this.moveTo('undone');
+    this.failed.raise(cause);
+    if (!parent.live || !this.savepoints.includes(this)) return;
+    await this.beforeUndo();
+    await transaction.announceSafely('beforeRollback', true);
+    try {
+      await parent.exclusive(async () => {
+        if (this.hasOutsideStatements) parent.outermost.markRollbackOnly(SIBLING_UNDONE, cause);
+        this.#leaveStack();
+        await transaction.control.rollbackToSavepoint(this.#name);
+        await transaction.restoreGuards();
+      });
+    } catch (error) {
+      for (let scope: Scope | undefined = parent; scope && parent.live; scope = scope.parent) {
+        scope.markRollbackOnly('a savepoint could not be rolled back', error);
+      }
+    }
+    await transaction.announceSafely('afterRollback', true);
+  }
+
+  /** Whether RELEASE is left to the COMMIT, where that can do its job. */
+  protected get releasesLazily(): boolean {
+    return false;
+  }
+
+  protected beforeUndo(): Wait {
+    return undefined;
+  }
+
+  protected sendOpen(): Promise<void> {
+    const { transaction, parent } = this;
+    return parent.exclusive(async () => {
+      parent.noteStatement();
+      this.#name = `locked_transactional_${this.savepoints.length + 1}`;
+      await transaction.control.savepoint(this.#name);
+      this.savepoints.push(this);
+      this.#errorBefore = transaction.statementError;
+    });
+  }
+
+  async #sendRelease(): Promise<void> {
+    const { control, statementError } = this.transaction;
+    if (!this.releasesLazily || !control.commitsSavepoints || statementError !== this.#errorBefore) {
+      await control.releaseSavepoint(this.#name).catch((error: unknown) => {
+        throw control.classify(error) === 'aborted' ? unexpectedRollback(STATEMENT_FAILED, statementError) : error;
+      });
+    }
+    this.moveTo('released');
+    this.#leaveStack();
+  }
+
+  #leaveStack(): void {
+    this.savepoints.splice(this.savepoints.indexOf(this));
+  }
+}

@@ -1,0 +1,238 @@
+import type { Fault, TransactionControl } from '../../contracts/control';
+import type { Connection, Database } from '../../contracts/database';
+import type { LockLostError } from '../../errors';
+import type { Grant } from '../../locks/grant';
+import type { Guard } from '../../locks/guard';
+import { NO_GRANTS } from '../../locks/reliance';
+import { transition } from '../../support/assert';
+import { RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
+import { Mutex } from '../../support/mutex';
+import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
+import { Heartbeat } from './heartbeat';
+import { connectionLost, notConfirmed, notKept } from './losses';
+
+/** `kept`: it has no transaction, and stays out of the pool for guards that a child still needs. */
+type State = 'in-use' | 'kept' | 'closed';
+const NEXT: Record<State, State[]> = { 'in-use': ['kept', 'closed'], kept: ['in-use'], closed: [] };
+
+export interface SessionUser {
+  connectionBroke(cause: unknown): void;
+  readonly report: (error: unknown) => void;
+}
+
+/** A connection, from the pool and back, with the guards that it holds. It runs one statement at a time. */
+export class Session implements Guard {
+  readonly mutex = new Mutex();
+  readonly heartbeat = new Heartbeat(this);
+  readonly control: TransactionControl;
+  #connection: Connection;
+  #state: State = 'in-use';
+  #dirty = false;
+  #user: SessionUser | undefined;
+  #guarded: Grant[] = [];
+  /** Those of them that outlast the present transaction. */
+  #kept = NO_GRANTS;
+  #pings = 0;
+  #heirs: Set<() => void> | undefined;
+
+  constructor(
+    readonly database: Database,
+    connection: Connection,
+  ) {
+    this.#connection = connection;
+    this.control = connection.control;
+  }
+
+  get connection(): Connection {
+    return this.#connection;
+  }
+
+  /** Whether the connection is unfit for the pool. */
+  get dirty(): boolean {
+    return this.#dirty;
+  }
+
+  get guarded(): readonly Grant[] {
+    return this.#guarded;
+  }
+
+  use(user: SessionUser): void {
+    this.#user = user;
+  }
+
+  markDirty(): void {
+    this.#dirty = true;
+  }
+
+  addGuards(grants: readonly Grant[]): void {
+    for (const grant of grants) {
+      this.#guarded.push(grant);
+      grant.attachGuard(this);
+      if (this.control.ping) this.heartbeat.keepUp(grant.leaseMs);
+    }
+  }
+
+  /** Call it with the mutex. Returns what the error means. */
+  noteFailure(error: unknown, sentAt: number): Fault {
+    const fault = this.control.classify(error);
+    if (fault === 'disconnected' || fault === 'evicted') this.broken(error);
+    else if (fault !== 'other') this.heartbeat.heard(sentAt);
+    return fault;
+  }
+
+  /** Sends the library's own SQL. Call it with the mutex. */
+  async send<T>(task: () => Promise<T>): Promise<T> {
+    const sentAt = performance.now();
+    try {
+      return await task();
+    } catch (error) {
+      this.noteFailure(error, sentAt);
+      throw error;
+    }
+  }
+
+  broken(cause: unknown): void {
+    if (this.#state === 'closed') return;
+    this.#dirty = true;
+    this.#user?.connectionBroke(cause);
+    this.#loseGuards(cause);
+  }
+
+  pingIfIdle(): void {
+    if (!this.mutex.locked) void this.ping();
+  }
+
+  /** Resolves with whether the server answered, or the question no longer matters. */
+  ping(): Promise<boolean> {
+    this.#pings += 1;
+    return this.mutex.run(async () => {
+      const sentAt = performance.now();
+      try {
+        if (this.#state !== 'closed' && !this.#dirty && this.heartbeat.leaseMs < Infinity) await this.control.ping?.();
+        this.heartbeat.heard(sentAt);
+        return true;
+      } catch (error) {
+        return this.noteFailure(error, sentAt) !== 'other';
+      } finally {
+        this.#pings -= 1;
+      }
+    });
+  }
+
+  confirm(eagerly: boolean): Wait {
+    const { leaseMs, inDoubt } = this.heartbeat;
+    // A running statement may be waiting for the very transaction that asks.
+    const occupied = (this.mutex.locked && this.#pings === 0) || this.#connection.streaming;
+    if (leaseMs === Infinity || (!inDoubt && (!eagerly || occupied))) return undefined;
+    const key = this.#guarded[0]?.key;
+    const answered = this.ping();
+    return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
+      if (!inTime || !(await answered)) throw notConfirmed(key);
+    });
+  }
+
+  /** Before COMMIT or ROLLBACK, with the mutex: the guards that others need will outlast it, where that can be done. */
+  keepNeededGuards(): Wait {
+    const { control } = this;
+    if (!control.keepGuards || !this.#connection.successor) return undefined;
+    if (this.#kept.length === 0 && !this.#guarded.some(({ needed }) => needed)) return undefined;
+    this.#kept = this.#guarded.filter(({ needed }) => needed);
+    return control.keepGuards([...new Set(this.#kept.map(({ key }) => key))]);
+  }
+
+  /** As COMMIT or ROLLBACK is sent: the other grants go with their guards. */
+  giveUpOtherGrants(): void {
+    if (this.#kept.length === 0) this.heartbeat.stop();
+    for (const grant of this.#guarded) {
+      if (this.#kept.includes(grant) || !grant.stands) continue;
+      if (grant.needed) grant.lose(notKept(grant.key));
+      else grant.release();
+    }
+  }
+
+  /** Ends the transaction, if there is one, and with it the guards that nobody needs. Call it with the mutex. */
+  async rollBack(): Promise<void> {
+    if (this.#dirty) return;
+    const keeping = this.keepNeededGuards();
+    if (keeping) await keeping;
+    this.giveUpOtherGrants();
+    await this.control.rollback();
+    await this.control.cleanUp?.();
+  }
+
+  /** After COMMIT or ROLLBACK has returned. `closeGrants` runs as soon as their guards have gone. Never fails. */
+  async release(closeGrants?: () => Wait): Promise<void> {
+    // A clean connection is given back while the store answers. A dirty one may still have the guards.
+    if (this.#dirty) {
+      this.#loseGuards(undefined);
+      this.#kept = NO_GRANTS;
+      await this.#close();
+    }
+    let released: Wait;
+    for (const grant of this.#guarded) if (!this.#kept.includes(grant)) released = both(released, grant.detachGuard());
+    this.#guarded = [...this.#kept];
+    released = both(released, closeGrants?.());
+    if (this.#state !== 'closed') released = both(released, this.#kept.length > 0 ? this.#keep() : this.#close());
+    if (released) await released;
+  }
+
+  dropUnneeded(): Wait {
+    if (this.#state !== 'kept') return undefined;
+    this.#state = transition(NEXT, this.#state, 'in-use');
+    return settlesWithin(this.#dropUnneeded(), RELEASE_MS);
+  }
+
+  /** Calls the heir, now or later, with this session for a transaction of its own. Returns the function that declines. */
+  bequeath(heir: (session: Promise<Session>) => void): () => void {
+    const handOver = (): void => {
+      this.#heirs?.delete(handOver);
+      this.#state = transition(NEXT, this.#state, 'in-use');
+      heir(this.#renewConnection());
+    };
+    if (this.#state === 'kept') handOver();
+    else (this.#heirs ??= new Set()).add(handOver);
+    return () => void this.#heirs?.delete(handOver);
+  }
+
+  async #renewConnection(): Promise<Session> {
+    try {
+      this.#connection = await this.mutex.run(async () => (await this.#connection.successor?.()) ?? this.#connection);
+      return this;
+    } catch (error) {
+      this.broken(error);
+      await this.release();
+      throw error;
+    }
+  }
+
+  #keep(): Wait {
+    this.#state = transition(NEXT, this.#state, 'kept');
+    if (!this.#guarded.every(({ needed }) => needed)) return this.dropUnneeded();
+    const [first] = this.#heirs ?? [];
+    first?.();
+    return undefined;
+  }
+
+  async #dropUnneeded(): Promise<void> {
+    const dropped = this.mutex.run(() => this.rollBack()).catch(() => this.markDirty());
+    if (!(await settlesWithin(dropped, ROLLBACK_MS))) this.markDirty();
+    await this.release();
+  }
+
+  #loseGuards(cause: unknown): void {
+    const standing = this.#guarded.filter(({ stands }) => stands);
+    let error: LockLostError | undefined;
+    for (const grant of standing) grant.lose((error ??= connectionLost(grant.key, cause)));
+  }
+
+  #close(): Wait {
+    this.#state = transition(NEXT, this.#state, 'closed');
+    this.heartbeat.stop();
+    const report = this.#user?.report ?? ignore;
+    try {
+      return this.#connection.release(this.#dirty)?.catch(report);
+    } catch (error) {
+      return void report(error);
+    }
+  }
+}

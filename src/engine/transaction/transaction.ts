@@ -1,0 +1,170 @@
+import type { TransactionControl } from '../../contracts/control';
+import type { Completion, Connection, Database, Moment, TransactionLink } from '../../contracts/database';
+import type { LockLostError } from '../../errors';
+import type { Grant } from '../../locks/grant';
+import { assert, transition } from '../../support/assert';
+import { RESTORE_MS } from '../../support/limits';
+import type { Wait } from '../../support/promises';
+import { Signal } from '../../support/signal';
+import { connectionLost, notRestored } from './losses';
+import type { Session, SessionUser } from './session';
+import type { TransactionGrants } from './transaction-grants';
+
+/** `failed`: it takes no more statements, and the library has not yet begun to roll it back. */
+type State = 'open' | 'failed' | 'committing' | Completion;
+const NEXT: Record<State, State[]> = {
+  open: ['committing', 'failed'],
+  committing: ['committed', 'unknown', 'failed'],
+  failed: ['rolled-back'],
+  committed: [],
+  'rolled-back': [],
+  unknown: [],
+};
+
+/** The state of one database transaction. */
+export class Transaction implements SessionUser {
+  readonly startedAt = performance.now();
+  readonly connection: Connection;
+  readonly control: TransactionControl;
+  /** Raised with the cause as soon as it can no longer commit. */
+  readonly failed = new Signal();
+  /** Raised when its method must be given up on: a grant is lost, or the time is up. */
+  readonly aborted = new Signal();
+  #state: State = 'open';
+  #link: TransactionLink | undefined;
+  #touched = false;
+  #statementError: unknown;
+  #connectionLoss: LockLostError | undefined;
+  #deadline = Infinity;
+  #foreignGrants: Set<Grant> | undefined;
+
+  constructor(
+    readonly database: Database,
+    readonly session: Session,
+    readonly grants: TransactionGrants,
+    /** Where the errors of the ORM's listeners go. */
+    readonly report: (error: unknown) => void,
+    /** Whether the ORM's listeners hear of it. */
+    private readonly announced = true,
+  ) {
+    this.connection = session.connection;
+    this.control = session.control;
+    session.use(this);
+  }
+
+  get state(): State {
+    return this.#state;
+  }
+
+  /** Until the answer to COMMIT. */
+  get open(): boolean {
+    return this.#state === 'open' || this.#state === 'committing';
+  }
+
+  get link(): TransactionLink {
+    assert(this.#link, 'a transaction is bound before its first use');
+    return this.#link;
+  }
+
+  /** Whether it has run a statement or set a savepoint. */
+  get touched(): boolean {
+    return this.#touched;
+  }
+
+  /** The last error of a statement, which the method may have swallowed. */
+  get statementError(): unknown {
+    return this.#statementError;
+  }
+
+  get connectionLoss(): LockLostError | undefined {
+    return this.#connectionLoss;
+  }
+
+  /** The `performance.now()` at which its time is up. */
+  get deadline(): number {
+    return this.#deadline;
+  }
+
+  /** Every grant that must stand when it commits. */
+  get relied(): readonly Grant[] {
+    return this.#foreignGrants ? [...this.grants.relied, ...this.#foreignGrants] : this.grants.relied;
+  }
+
+  bind(link: TransactionLink): void {
+    this.#link = link;
+    this.connection.bind(link);
+  }
+
+  limitTo(deadline: number): void {
+    this.#deadline = deadline;
+  }
+
+  touch(): void {
+    this.#touched = true;
+  }
+
+  noteStatementError(error: unknown): void {
+    this.#statementError = error;
+  }
+
+  /** Code from outside has written in it under this grant. */
+  relyOn(grant: Grant): void {
+    (this.#foreignGrants ??= new Set()).add(grant);
+  }
+
+  /** Aborts as soon as one of the grants is lost. Its own session's guards go only when the connection breaks. */
+  abortOnLoss(grants: readonly Grant[]): void {
+    for (const grant of grants) {
+      if (grant.guard === this.session && !grant.parent) continue;
+      this.grants.onClosed(grant.lost.listen((error) => this.abort(error)));
+    }
+  }
+
+  announce(moment: Moment, savepoint = false): Wait {
+    return this.announced ? this.connection.announce?.(moment, savepoint) : undefined;
+  }
+
+  /** For the moments at which a listener's error can change nothing. */
+  announceSafely(moment: Moment, savepoint = false): Wait {
+    return this.announce(moment, savepoint)?.catch(this.report);
+  }
+
+  /** Call it with the mutex, straight after a rollback to a savepoint, so that no statement runs unguarded. */
+  async restoreGuards(): Promise<void> {
+    const keys = this.grants.late.filter(({ guard }) => guard === this.session).map(({ key }) => key);
+    if (keys[0] === undefined || !this.control.restore) return;
+    const request = { keys: keys.toSorted(), waitMs: RESTORE_MS, leaseMs: this.session.heartbeat.leaseMs };
+    if ((await this.control.restore(request)) !== 'held') this.abort(notRestored(keys[0]));
+  }
+
+  connectionBroke(cause: unknown): void {
+    if (this.#state !== 'open' && this.#state !== 'failed') return;
+    const key = this.grants.firstKey ?? this.session.guarded[0]?.key;
+    if (key === undefined) this.fail(cause);
+    else this.abort((this.#connectionLoss ??= connectionLost(key, cause)));
+  }
+
+  /** Once COMMIT is sent, only its answer can say how the transaction ended. */
+  abort(reason: unknown): void {
+    if (this.#state !== 'open' && this.#state !== 'failed') return;
+    this.fail(reason);
+    this.aborted.raise(reason);
+    this.grants.loseAll(reason);
+  }
+
+  /** Refuses further statements. */
+  fail(cause: unknown): void {
+    if (!this.open) return;
+    this.moveTo('failed');
+    this.failed.raise(cause);
+  }
+
+  moveTo(state: State): void {
+    this.#state = transition(NEXT, this.#state, state);
+  }
+
+  /** After COMMIT or ROLLBACK has returned. Never fails. */
+  release(): Promise<void> {
+    return this.session.release(() => this.grants.close());
+  }
+}

@@ -1,0 +1,256 @@
+import { hostname } from 'node:os';
+import type { Database } from '../contracts/database';
+import { LockLostError, type LockHolder } from '../errors';
+import { assert, transition } from '../support/assert';
+import { Timer } from '../support/clock';
+import { both, type Wait } from '../support/promises';
+import { quote } from '../support/quote';
+import { Signal } from '../support/signal';
+import { isSameDatabase, type Guard } from './guard';
+import type { LockMode } from './mode';
+import type { RenewedLease } from './renewed-lease';
+
+type State = 'held' | 'released' | 'lost';
+const NEXT: Record<State, State[]> = { held: ['released', 'lost'], released: [], lost: [] };
+
+/** The queue that a grant came from, as the grant sees it. */
+export interface GrantSource {
+  readonly key: string;
+  /** Grants of one key and one space exclude each other. A queue with no space is for something other than a key. */
+  readonly space: unknown;
+  /** The grant that the queue's callers re-enter. */
+  readonly parent: Grant | undefined;
+  vacate(grant: Grant): Wait;
+}
+
+export interface GrantOwner {
+  readonly method: string;
+  readonly leaseMs: number;
+  readonly mode: LockMode;
+  readonly database: Database;
+}
+
+/** What a grant comes with, from its queue. */
+export interface GrantTerms {
+  readonly lease?: RenewedLease | undefined;
+  /** Why the store was left out, if it was. */
+  readonly bypass?: { readonly cause: unknown };
+  /** The holder before it, whose COMMIT is still under way. */
+  readonly predecessor?: Signal;
+}
+
+export function leaseLost(key: string, cause: unknown): LockLostError {
+  const message =
+    `The lease on ${quote(key)} ended early, so another call may have had the key. An open transaction is rolled ` +
+    'back; work outside one is not. If the process was paused or blocked for longer than leaseMs, raise that.';
+  return new LockLostError(message, { key, cause });
+}
+
+/**
+ * One unbroken tenure of one key. A call that re-enters the key gets a nested grant, which keeps its parallel siblings
+ * out. The key goes to the next waiter once the owner has closed the grant, nobody needs it, and its guard has gone.
+ */
+export class Grant {
+  readonly key: string;
+  readonly space: unknown;
+  readonly parent: Grant | undefined;
+  /** The grant that keeps other call chains out. */
+  readonly root: Grant;
+  readonly mode: LockMode;
+  readonly leaseMs: number;
+  readonly database: Database;
+  readonly since = performance.now();
+  /** Raised with a `LockLostError`. */
+  readonly lost = new Signal();
+  /** Raised when it has left its queue. */
+  readonly ended = new Signal();
+  readonly #source: GrantSource;
+  readonly #method: string;
+  #state: State = 'held';
+  #owner: 'preparing' | 'running' | 'closed' = 'preparing';
+  #dependents = 0;
+  #commitsUnderWay = 0;
+  #committedUnder = false;
+  #nested: Set<Grant> | undefined;
+  #guard: Guard | undefined;
+  #stopWatchingLease: (() => void) | undefined;
+
+  constructor(
+    source: GrantSource,
+    owner: GrantOwner,
+    readonly terms: GrantTerms,
+  ) {
+    const { parent } = source;
+    this.key = source.key;
+    this.space = source.space;
+    this.parent = parent;
+    this.root = parent?.root ?? this;
+    this.mode = owner.mode;
+    this.leaseMs = parent?.leaseMs ?? owner.leaseMs;
+    this.database = owner.database;
+    this.#source = source;
+    this.#method = owner.method;
+    if (!parent) return;
+    (parent.#nested ??= new Set()).add(this);
+    if (!parent.stands) this.lose(parent.whyGone());
+  }
+
+  get stands(): boolean {
+    return this.#state === 'held';
+  }
+
+  get guard(): Guard | undefined {
+    return this.#guard;
+  }
+
+  /** Whether anyone but its owner needs it. Even a lost one is needed by a COMMIT that cannot be stopped. */
+  get needed(): boolean {
+    if (this.#commitsUnderWay > 0) return true;
+    if (this.stands) return this.#dependents > 0 || (this.#nested?.size ?? 0) > 0;
+    for (const nested of this.#nested ?? []) if (nested.stands) return true;
+    return false;
+  }
+
+  /** Whether the owner still waits for a connection or a guard. */
+  get preparing(): boolean {
+    return this.#owner === 'preparing';
+  }
+
+  get committedUnder(): boolean {
+    return this.root.#committedUnder;
+  }
+
+  is(key: string, space: unknown): boolean {
+    return this.key === key && this.space === space;
+  }
+
+  isWithin(other: Grant): boolean {
+    return this === other || (this.parent?.isWithin(other) ?? false);
+  }
+
+  /** Its guard, or that of a grant around it: in the given database, or in any. */
+  findGuard(database?: Database): Guard | undefined {
+    const guard = this.#guard;
+    return guard && (!database || isSameDatabase(guard.database, database)) ? guard : this.parent?.findGuard(database);
+  }
+
+  describe(): LockHolder {
+    const heldMs = Math.round(performance.now() - this.since);
+    return { host: hostname(), pid: process.pid, method: this.#method, heldMs };
+  }
+
+  whyGone(): LockLostError {
+    if (this.lost.raised) return this.lost.reason as LockLostError;
+    const message =
+      `This work relies on ${quote(this.key)}, which was released after the call around it had been given up on. ` +
+      'Start it through detach() if it does not depend on that key.';
+    return new LockLostError(message, { key: this.key });
+  }
+
+  /** The owner's method starts. */
+  start(): void {
+    if (this.#owner === 'preparing') this.#owner = 'running';
+    if (this.parent) this.parent.start();
+    else this.terms.lease?.extend();
+  }
+
+  /** For a grant that has no guard. Nested grants that have one outlive the lease. */
+  dependOnLease(): void {
+    this.#stopWatchingLease ??= this.terms.lease?.lost.listen((cause) => this.#lose(leaseLost(this.key, cause), true));
+  }
+
+  /** After a pause of the process the lease may have run out, although no timer has said so yet. */
+  confirmLease(): Wait {
+    const { lease } = this.terms;
+    return this.#stopWatchingLease && lease?.inDoubt ? lease.renew() : undefined;
+  }
+
+  attachGuard(guard: Guard): void {
+    assert(!this.#guard, 'a grant has one guard');
+    this.#guard = guard;
+  }
+
+  detachGuard(): Wait {
+    assert(!this.stands, 'a grant has gone before its guard does');
+    this.#guard = undefined;
+    return this.#settle();
+  }
+
+  addDependent(): void {
+    this.#dependents += 1;
+  }
+
+  removeDependent(): Wait {
+    assert(this.#dependents > 0, 'a dependent leaves once');
+    this.#dependents -= 1;
+    return this.#settle();
+  }
+
+  /** Keeps the key, whatever happens to the grant, until `endCommit`. */
+  beginCommit(): void {
+    this.#commitsUnderWay += 1;
+    this.parent?.beginCommit();
+  }
+
+  endCommit(): Wait {
+    this.#commitsUnderWay = Math.max(0, this.#commitsUnderWay - 1);
+    return both(this.#settle(), this.parent?.endCommit());
+  }
+
+  noteCommitted(): void {
+    this.root.#committedUnder = true;
+  }
+
+  /** From now on nothing may start to rely on it. */
+  release(): void {
+    if (this.stands) this.#state = transition(NEXT, this.#state, 'released');
+  }
+
+  lose(error: LockLostError): void {
+    this.#lose(error, false);
+  }
+
+  /** Ends the owner's use. */
+  close(): Wait {
+    this.#owner = 'closed';
+    return this.#settle();
+  }
+
+  #lose(error: LockLostError, onlyLease: boolean): void {
+    if (this.stands && !(onlyLease && this.#guard)) {
+      this.#state = transition(NEXT, this.#state, 'lost');
+      // A COMMIT on a silent connection must not keep the key for ever.
+      if (this.#commitsUnderWay > 0) this.#giveUpOnCommitsAfter(this.leaseMs);
+      for (const nested of this.#nested ?? []) nested.#lose(error, onlyLease);
+      this.lost.raise(error);
+      void this.#settle();
+      if (this.parent) void this.parent.#settle();
+    }
+  }
+
+  #giveUpOnCommitsAfter(ms: number): void {
+    const giveUp = (): void => {
+      this.#commitsUnderWay = 0;
+      void this.#settle();
+    };
+    const timer = new Timer(ms, giveUp, false);
+    this.ended.listen(() => timer.clear());
+  }
+
+  #settle(): Wait {
+    if (this.#owner !== 'closed' || this.ended.raised || this.needed) return undefined;
+    this.release();
+    if (this.#guard) return this.#guard.dropUnneeded();
+    this.#stopWatchingLease?.();
+    const { parent } = this;
+    if (parent) parent.#nested?.delete(this);
+    this.ended.raise();
+    return both(this.#source.vacate(this), parent && parent.#settle());
+  }
+}
+
+export function closeAll(grants: readonly Grant[]): Wait {
+  let released: Wait;
+  for (const grant of grants) released = both(released, grant.close());
+  return released;
+}

@@ -1,0 +1,16 @@
+import type { Database } from '../contracts/database';
+import type { Wait } from '../support/promises';
+
+/** The database session that holds a grant's guard, as the grant sees it. */
+export interface Guard {
+  readonly database: Database;
+  /** Asks the server whether the session still stands: if it is in doubt, or `eagerly` whenever it is free to ask. */
+  confirm(eagerly: boolean): Wait;
+  /** Told when nobody needs one of its grants any more. */
+  dropUnneeded(): Wait;
+}
+
+/** Whether the guards of the two would wait for each other. */
+export function isSameDatabase(one: Database, other: Database): boolean {
+  return one.resource === other.resource || (one.address !== undefined && one.address === other.address);
+}

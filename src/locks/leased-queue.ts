@@ -1,0 +1,188 @@
+import type { Lease, LeaseTicket, LockStore } from '../contracts/lock-store';
+import { LockUnavailableError, type LockHolder } from '../errors';
+import { LEASE_SLICE_MS } from '../support/limits';
+import type { Wait } from '../support/promises';
+import { quote } from '../support/quote';
+import { BUSY_ADVICE } from './budget';
+import type { Grant } from './grant';
+import { LockQueue } from './lock-queue';
+import { fitsBeside } from './mode';
+import { RenewedLease } from './renewed-lease';
+import type { Waiter } from './waiter';
+
+type Answer = { reachable: true; holder: LockHolder | undefined; at: number } | { reachable: false; cause: unknown };
+
+/** A request to the store, and the waiter that its lease goes to. */
+interface Asked {
+  waiter: Waiter;
+  ticket: LeaseTicket | undefined;
+}
+
+/** A queue whose holders also need a lease from the store. Holders that overlap share one. */
+export class LeasedQueue extends LockQueue {
+  readonly #asked = new Map<Waiter, Asked>();
+  /** Granted, and not yet with a holder. */
+  #spare: RenewedLease | undefined;
+  #answer: Answer | undefined;
+  #releasing = false;
+  /** Out of time, but still owed the store's first answer. */
+  #overdue: Waiter[] | undefined;
+
+  constructor(
+    key: string,
+    space: unknown,
+    onIdle: (queue: LockQueue) => void,
+    override readonly store: LockStore,
+  ) {
+    super(key, space, undefined, onIdle);
+  }
+
+  protected override vacated({ terms: { lease } }: Grant): Wait {
+    if (!lease || this.holders.length > 0) return undefined;
+    if (!this.mayPassOn(lease)) return this.waiters.first ? this.#releaseThenAsk(lease) : lease.release();
+    this.#spare = lease;
+    return undefined;
+  }
+
+  protected override expire(waiter: Waiter): void {
+    if (this.holders.length > 0 || this.#answer) return this.#fail(waiter);
+    (this.#overdue ??= []).push(waiter);
+    waiter.after(waiter.request.budget.graceMs, () => this.#fail(waiter));
+  }
+
+  protected override arrived(waiter: Waiter): void {
+    if (waiter.request.fair && waiter.request.budget.waitMs > 0) {
+      // Those ahead ask too, so that the store's order is this queue's.
+      let first = waiter;
+      while (first.previous && !this.#asked.has(first.previous)) first = first.previous;
+      for (let each: Waiter | undefined = first; each; each = each === waiter ? undefined : each.next) {
+        this.#ask(each, true);
+      }
+    }
+    this.advance();
+  }
+
+  protected override advance(): void {
+    if (this.holders.length === 0) this.#findHolder();
+    const lease = this.holders[0]?.terms.lease;
+    const { waiters, holders } = this;
+    while (waiters.first && fitsBeside(waiters.first.request.mode, holders) && this.mayPassOn(lease)) {
+      this.grant(waiters.first, { lease });
+    }
+  }
+
+  protected override mayPassOn(lease: RenewedLease | undefined): boolean {
+    const next = this.nextRequest;
+    return (
+      lease !== undefined &&
+      next !== undefined &&
+      !this.#spare &&
+      !next.fair &&
+      next.leaseMs === lease.leaseMs &&
+      !lease.lost.raised &&
+      performance.now() - lease.grantedAt < Math.min(LEASE_SLICE_MS, lease.leaseMs / 3)
+    );
+  }
+
+  #findHolder(): void {
+    const { first } = this.waiters;
+    const lease = this.#spare;
+    this.#spare = undefined;
+    if (lease && first) return this.grant(first, { lease });
+    if (lease) void lease.release();
+    if (!first) return super.advance();
+    // One that has asked already would hear of an outage only at the next poll.
+    if (this.#asked.has(first) && this.#bypassStore()) return;
+    if (!this.#releasing) this.#ask(first);
+  }
+
+  /** Asking again only after the reply leaves a gap for clients that poll. */
+  async #releaseThenAsk(lease: RenewedLease): Promise<void> {
+    this.#releasing = true;
+    await lease.release();
+    this.#releasing = false;
+    if (this.waiters.first) this.advance();
+  }
+
+  #ask(waiter: Waiter, fair = waiter.request.fair): void {
+    const { leaseMs, method, budget } = waiter.request;
+    if (this.holders.length === 0 && waiter === this.waiters.first) budget.enter('lease');
+    if (this.#asked.has(waiter) || waiter.settled) return;
+    const asked: Asked = { waiter, ticket: undefined };
+    this.#asked.set(waiter, asked);
+    waiter.onSettled(() => {
+      this.#asked.get(waiter)?.ticket?.cancel();
+      this.#asked.delete(waiter);
+    });
+    asked.ticket = this.store.request(
+      { key: this.key, leaseMs, fair, method, once: budget.waitMs === 0 },
+      {
+        granted: (lease) => this.#granted(asked.waiter, lease),
+        busy: (holder) => {
+          budget.noteContention();
+          this.#answered({ reachable: true, holder, at: performance.now() });
+        },
+        unreachable: (cause) => this.#answered({ reachable: false, cause }),
+      },
+    );
+    if (asked.waiter.settled) asked.ticket.cancel();
+  }
+
+  #granted(waiter: Waiter, lease: Lease): void {
+    const renewed = new RenewedLease(lease, waiter.request.leaseMs);
+    if (waiter.settled) return void renewed.release();
+    // With a holder still here, the store has lost its lease. The new one waits for it all the same.
+    void this.#spare?.release();
+    this.#spare = renewed;
+    this.#asked.delete(waiter);
+    this.#yieldToFirst(waiter);
+    this.#answer = undefined;
+    this.advance();
+    this.#failOverdue();
+  }
+
+  /** The store may serve this process in another order than its calls came in. The first then hands its request on. */
+  #yieldToFirst(granted: Waiter): void {
+    const { first } = this.waiters;
+    if (!first || first === granted) return;
+    const asked = this.#asked.get(first);
+    if (!asked || first.request.leaseMs !== granted.request.leaseMs) return this.waiters.moveToFront(granted);
+    asked.waiter = granted;
+    this.#asked.set(granted, asked).delete(first);
+  }
+
+  #answered(answer: Answer): void {
+    this.#answer = answer;
+    this.#bypassStore();
+    this.#failOverdue();
+  }
+
+  #bypassStore(): boolean {
+    const answer = this.#answer;
+    const next = this.waiters.first;
+    if (!answer || answer.reachable || this.holders.length > 0 || !next?.request.mayBypassStore) return false;
+    this.grant(next, { bypass: { cause: answer.cause } });
+    return true;
+  }
+
+  #failOverdue(): void {
+    if (this.#overdue) for (const waiter of this.#overdue.splice(0).reverse()) this.#fail(waiter);
+  }
+
+  #fail(waiter: Waiter): void {
+    if (waiter.settled) return;
+    const { key } = this;
+    const answer = this.#answer;
+    const { budget } = waiter.request;
+    if (this.holders.length > 0) return super.expire(waiter);
+    if (answer?.reachable) {
+      const sinceMs = Math.round(performance.now() - answer.at);
+      const holder = answer.holder && { ...answer.holder, heldMs: answer.holder.heldMs + sinceMs };
+      return this.dismiss(waiter, budget.timeout(key, BUSY_ADVICE, holder));
+    }
+    const message =
+      `Could not lock ${quote(key)}: the lock store was not reached within ${budget.waitMs} ms. ` +
+      'Check the store, or set guardFallback to go on with the database guard alone.';
+    this.dismiss(waiter, new LockUnavailableError(message, { key, cause: answer?.cause }));
+  }
+}

@@ -1,0 +1,161 @@
+import type { LockStore } from '../contracts/lock-store';
+import { LockQueueFullError } from '../errors';
+import { assert } from '../support/assert';
+import { LinkedList } from '../support/linked-list';
+import type { Wait } from '../support/promises';
+import { quote } from '../support/quote';
+import { BUSY_ADVICE } from './budget';
+import { DeadlockWatch } from './deadlock-watch';
+import { Grant, type GrantSource, type GrantTerms } from './grant';
+import type { LockRequest } from './lock-request';
+import { fitsBeside } from './mode';
+import type { RenewedLease } from './renewed-lease';
+import { Waiter } from './waiter';
+
+const NO_TERMS: GrantTerms = {};
+
+/** The calls of this process that want one key, in order. Nobody passes a waiter, so no mode starves another. */
+export class LockQueue implements GrantSource {
+  readonly store: LockStore | undefined;
+  protected readonly waiters = new LinkedList<Waiter>();
+  readonly #holders: Grant[] = [];
+
+  constructor(
+    readonly key: string,
+    readonly space: unknown,
+    readonly parent: Grant | undefined = undefined,
+    private readonly onIdle?: (queue: LockQueue) => void,
+  ) {}
+
+  get holders(): readonly Grant[] {
+    return this.#holders;
+  }
+
+  get waiting(): number {
+    return this.waiters.size;
+  }
+
+  get nextRequest(): LockRequest | undefined {
+    return this.waiters.first?.request;
+  }
+
+  /** An untimed wait ends only in a grant, a cancellation or a deadlock. */
+  acquire(request: LockRequest, timed = true): Grant | Promise<Grant> {
+    const free = !this.waiters.first && fitsBeside(request.mode, this.#holders);
+    if (free && !this.store) return this.#addHolder(request, NO_TERMS);
+    if (timed && this.waiters.size >= request.maxWaiters) {
+      const message =
+        `${this.waiters.size} calls of this process already wait for ${quote(this.key)}. ` +
+        'Try again later, use a finer key, or raise maxWaiters.';
+      throw new LockQueueFullError(message, { key: this.key });
+    }
+    if (!free) request.budget.noteContention();
+    request.budget.enter('queue');
+    const waiter = new Waiter(request);
+    if (request.gaveWay) this.waiters.prepend(waiter);
+    else this.waiters.append(waiter);
+    this.arrived(waiter);
+    if (!waiter.settled) this.#watch(waiter, timed);
+    return waiter.result.promise;
+  }
+
+  vacate(grant: Grant): Wait {
+    const index = this.#holders.indexOf(grant);
+    assert(index >= 0, 'a grant leaves its queue once');
+    this.#holders.splice(index, 1);
+    const released = this.vacated(grant);
+    this.advance();
+    return released;
+  }
+
+  /** Grants the key to the next waiter while the holder's COMMIT is under way, if the holder's guard will stop it. */
+  overlap(holder: Grant, guardedIn: object): void {
+    const next = this.waiters.first;
+    const { lease } = holder.terms;
+    if (next?.request.guardedIn !== guardedIn || this.#holders.length > 1 || !this.mayPassOn(lease)) return;
+    this.grant(next, { lease, predecessor: holder.ended });
+  }
+
+  /** Ends the next waiter's wait with a grant from elsewhere. */
+  redirectNext(grantFor: (request: LockRequest) => Grant): void {
+    const next = this.waiters.first;
+    assert(next, 'somebody waits');
+    this.#remove(next);
+    next.result.resolve(grantFor(next.request));
+    this.advance();
+  }
+
+  /** Puts first a waiter that can start without asking the pool. */
+  favourConnected(): void {
+    let waiter = this.waiters.first;
+    while (waiter && !waiter.request.keepsConnection) waiter = waiter.next;
+    if (waiter) this.waiters.moveToFront(waiter);
+  }
+
+  protected mayPassOn(_lease: RenewedLease | undefined): boolean {
+    return true;
+  }
+
+  protected arrived(_waiter: Waiter): void {
+    this.advance();
+  }
+
+  protected vacated(_grant: Grant): Wait {
+    return undefined;
+  }
+
+  protected advance(): void {
+    const { waiters } = this;
+    while (waiters.first && fitsBeside(waiters.first.request.mode, this.#holders)) this.grant(waiters.first, NO_TERMS);
+    if (this.#holders.length === 0) this.onIdle?.(this);
+  }
+
+  protected grant(waiter: Waiter, terms: GrantTerms): void {
+    const grant = this.#addHolder(waiter.request, terms);
+    this.#remove(waiter);
+    waiter.result.resolve(grant);
+  }
+
+  protected expire(waiter: Waiter): void {
+    this.dismiss(waiter, waiter.request.budget.timeout(this.key, BUSY_ADVICE, this.#holders.at(-1)?.describe()));
+  }
+
+  /** Ends a wait without the key. */
+  protected dismiss(waiter: Waiter, reason: unknown): void {
+    if (waiter.settled) return;
+    this.#remove(waiter);
+    waiter.result.reject(reason);
+    this.advance();
+  }
+
+  #addHolder(request: LockRequest, terms: GrantTerms): Grant {
+    const grant = new Grant(this, request, terms);
+    this.#holders.push(grant);
+    return grant;
+  }
+
+  #remove(waiter: Waiter): void {
+    this.waiters.remove(waiter);
+    waiter.settle();
+  }
+
+  #watch(waiter: Waiter, timed: boolean): void {
+    const { request } = waiter;
+    const dismiss = (reason: unknown): void => this.dismiss(waiter, reason);
+    // A transaction may gain keys, through parallel calls, while this one waits.
+    if (request.keepsConnection || request.blockedGrants().length > 0) {
+      const watch = new DeadlockWatch(this, request, dismiss);
+      waiter.onSettled(() => watch.stop());
+    }
+    waiter.onSettled(request.onCancel(dismiss));
+    if (timed) this.#expireOnTime(waiter);
+  }
+
+  // Timers count from the start of the event loop's turn, so they can fire early.
+  #expireOnTime(waiter: Waiter): void {
+    if (waiter.settled) return;
+    const { remainingMs } = waiter.request.budget;
+    if (remainingMs === 0) this.expire(waiter);
+    else waiter.after(remainingMs, () => this.#expireOnTime(waiter));
+  }
+}

@@ -1,0 +1,25 @@
+import type { Budget } from './budget';
+import type { Grant, GrantOwner } from './grant';
+
+/** A call that wants keys, as the queues see it. */
+export interface LockRequest extends GrantOwner {
+  readonly budget: Budget;
+  readonly fair: boolean;
+  readonly maxWaiters: number;
+  /** Whether it may go on without a lease while the store cannot be reached. */
+  readonly mayBypassStore: boolean;
+  /** Whether it keeps a database connection from others while it waits. */
+  readonly keepsConnection: boolean;
+  /** Whether it had the key and gave way, so that it goes to the front. */
+  readonly gaveWay: boolean;
+  /** The ORM resource in which it will wait for the key's guard as soon as it has the key, if it will. */
+  readonly guardedIn: object | undefined;
+  /** Lets a holder recognise the waiters that it may invite in. */
+  readonly tag: string | undefined;
+  /** The grants that cannot end while it waits. */
+  blockedGrants(): readonly Grant[];
+  /** Calls the listener if the wait should end early. Returns the function that stops listening. */
+  onCancel(listener: (reason: unknown) => void): () => void;
+  /** Waits for the key's guard without keeping it. True if the database calls that a deadlock. */
+  probeGuard(key: string): Promise<boolean>;
+}

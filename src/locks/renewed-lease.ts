@@ -1,0 +1,82 @@
+import type { Lease } from '../contracts/lock-store';
+import { Timer } from '../support/clock';
+import { RELEASE_MS } from '../support/limits';
+import { settlesWithin, start } from '../support/promises';
+import { Signal } from '../support/signal';
+
+const RETRY_MS = 100;
+
+/** Renews a lease until it is released, and raises a signal if it ends before that. */
+export class RenewedLease {
+  readonly lost = new Signal();
+  readonly grantedAt = performance.now();
+  #validUntil: number;
+  #timer: Timer | undefined;
+  #extension: NodeJS.Immediate | undefined;
+  #released = false;
+
+  constructor(
+    private readonly lease: Lease,
+    readonly leaseMs: number,
+  ) {
+    this.#validUntil = lease.validUntil;
+    if (this.#validUntil - this.grantedAt > (leaseMs * 2) / 3) this.#scheduleRenewal();
+    else this.#extension = setImmediate(() => this.extend());
+  }
+
+  /** A lease granted for a short time is extended once BEGIN is out, and before the method can block the event loop. */
+  extend(): void {
+    if (!this.#extension) return;
+    clearImmediate(this.#extension);
+    this.#extension = undefined;
+    if (!this.#released) void this.renew();
+  }
+
+  /** After a pause of the process the timers lag, so the clock is asked instead. */
+  get inDoubt(): boolean {
+    return !this.lost.raised && performance.now() >= this.#validUntil;
+  }
+
+  async renew(): Promise<void> {
+    const sentAt = performance.now();
+    const renewal = this.#tryRenewal(sentAt);
+    const patienceMs = this.#validUntil > sentAt ? this.#validUntil - sentAt : RELEASE_MS;
+    const answered = await settlesWithin(renewal, Math.min(patienceMs + RETRY_MS, RELEASE_MS));
+    if (this.#released || this.lost.raised) return;
+    if (answered && (await renewal) === 'renewed') this.#scheduleRenewal();
+    else if (this.inDoubt) this.lost.raise(new Error('The lease ran out while the lock store could not be reached.'));
+    else this.#renewIn(Math.min(RETRY_MS, this.leaseMs / 3));
+  }
+
+  /** Never fails and never takes long: a lease that is left behind runs out. */
+  release(): Promise<unknown> {
+    this.#released = true;
+    this.#timer?.clear();
+    return settlesWithin(
+      start(() => this.lease.release()),
+      RELEASE_MS,
+    );
+  }
+
+  async #tryRenewal(sentAt: number): Promise<'renewed' | 'failed'> {
+    try {
+      if (await this.lease.renew()) {
+        this.#validUntil = Math.max(this.#validUntil, sentAt + this.leaseMs);
+        return 'renewed';
+      }
+      if (!this.#released) this.lost.raise(new Error('The lock store no longer has the lease.'));
+    } catch {
+      // Unreachable is not lost: the lease stands until its time is up.
+    }
+    return 'failed';
+  }
+
+  #scheduleRenewal(): void {
+    this.#renewIn(this.#validUntil - performance.now() - (this.leaseMs * 2) / 3);
+  }
+
+  #renewIn(ms: number): void {
+    this.#timer?.clear();
+    this.#timer = new Timer(ms, () => void this.renew(), false);
+  }
+}

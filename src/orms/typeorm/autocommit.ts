@@ -1,0 +1,41 @@
+import type { DataSource, QueryRunner } from 'typeorm';
+import type { DatabaseHost } from '../../contracts/database';
+import { fitsInTransaction, isRead, isRollback, isWrite } from '../../sql/statement-text';
+import { asRunner, linkOf, runnerOf, type Runner } from './runner';
+
+/** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
+const temporary = new WeakSet<Runner>();
+
+/** A runner for one operation, on the primary, whose statements may run on any connection. */
+export function temporaryRunner(dataSource: DataSource): QueryRunner {
+  const runner = dataSource.createQueryRunner('master');
+  temporary.add(asRunner(runner));
+  return runner;
+}
+
+/** Under a lock, passes the statements of a runner that has no transaction of the library through the host. */
+export function checkStatements(runner: Runner, hostOf: () => DatabaseHost | undefined): void {
+  const { query, stream } = runner;
+  const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
+    const host = linkOf(runner) ? undefined : hostOf();
+    if (!host?.isUnderLock() || isRollback(sql)) return send();
+    const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
+    return host.autocommit({
+      writes: () => !isRead(sql) || isWrite(sql),
+      reads: () => isRead(sql),
+      async send(admit) {
+        if (!runner.isReleased) await runner.connect();
+        await admit();
+        return send();
+      },
+      sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
+    });
+  };
+  runner.query = (...args) =>
+    checked(
+      args[0],
+      () => query.apply(runner, args),
+      (other) => other.query(...args),
+    );
+  runner.stream = (...args) => checked(args[0], () => stream.apply(runner, args));
+}

@@ -1,0 +1,52 @@
+import type { BeginRequest, GuardRequest } from '../contracts/control';
+import { keyDigest } from './key-hash';
+
+/** Remembered, so that a `USE` in the method cannot change the names between taking and releasing. */
+const DATABASE = '@locked_transactional_database';
+const WAIT_TIMEOUT = '@locked_transactional_wait_timeout';
+/** The largest `wait_timeout` that every platform takes. */
+const MAX_SILENCE_SECONDS = 2_147_483;
+
+const ROLLS_BACK_ON_TIMEOUT = '@@innodb_rollback_on_timeout + 0 AS rolls_back';
+export const READ_SETTINGS = `SELECT ${ROLLS_BACK_ON_TIMEOUT}`;
+/** MySQL 8 knows only the first name, and MariaDB 10 only the second. */
+export const READ_ISOLATION = "SHOW SESSION VARIABLES WHERE Variable_name IN ('transaction_isolation', 'tx_isolation')";
+
+/** Part of the format. Named locks are server-wide and 64 characters at most, so the database is hashed in. */
+function lockName(key: string): string {
+  return `SHA2(CONCAT(IFNULL(${DATABASE}, ''), ':', '${keyDigest(key).toString('hex')}'), 256)`;
+}
+
+/** The server ends a session that stays silent for a lease, which frees the guards of a frozen holder. */
+function silence(leaseMs: number): string {
+  return `SESSION wait_timeout = ${Math.min(Math.ceil(leaseMs / 1000), MAX_SILENCE_SECONDS)}`;
+}
+
+export function start({ isolation, readOnly }: BeginRequest, alreadyOpen: boolean): string[] {
+  if (alreadyOpen && !isolation && !readOnly) return [];
+  // The level of an open transaction cannot be changed.
+  const level = isolation ? [...(alreadyOpen ? ['ROLLBACK'] : []), `SET TRANSACTION ISOLATION LEVEL ${isolation}`] : [];
+  return [...level, readOnly ? 'START TRANSACTION READ ONLY' : 'START TRANSACTION'];
+}
+
+export function limitSilence(leaseMs: number, first: boolean): string {
+  const remember = `${DATABASE} = DATABASE(), ${WAIT_TIMEOUT} = @@SESSION.wait_timeout, `;
+  return `SET ${first ? remember : ''}${silence(leaseMs)}`;
+}
+
+/** Gives one row. Its `held` is 0 if a key is taken, and the keys before that one are then still locked. */
+export function takeGuards({ keys, waitMs }: GuardRequest): string {
+  // MariaDB takes fractions of a second, and only it reads /*M! */. MySQL takes whole ones, and obeys the hint.
+  const hint = waitMs > 0 ? `/*+ MAX_EXECUTION_TIME(${waitMs}) */ ` : '';
+  const spent = keys.length > 1 ? ' - TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) / 1e6' : '';
+  const timeout = waitMs > 0 ? `${Math.ceil(waitMs / 1000)} /*M! * 0 + GREATEST(0, ${waitMs / 1000}${spent}) */` : '0';
+  const misses = keys.map((key) => `WHEN IFNULL(GET_LOCK(${lockName(key)}, ${timeout}), 0) = 0 THEN 0`);
+  return `SELECT ${hint}CASE ${misses.join(' ')} ELSE 1 END AS held, ${ROLLS_BACK_ON_TIMEOUT}`;
+}
+
+/** Releasing a name that the session does not hold does nothing. With no lease left, the session is as it was found. */
+export function releaseGuards(keys: readonly string[], leaseMs: number | undefined): string {
+  const released = keys.map((key) => `RELEASE_LOCK(${lockName(key)})`).join(', ');
+  const limit = leaseMs === undefined ? `SESSION wait_timeout = CAST(${WAIT_TIMEOUT} AS UNSIGNED)` : silence(leaseMs);
+  return `SET @locked_transactional_released = CONCAT_WS('', ${released}), ${limit}`;
+}

@@ -1,0 +1,150 @@
+import type {
+  BeginRequest,
+  Fault,
+  GuardRequest,
+  GuardResult,
+  Isolation,
+  TransactionControl,
+} from '../contracts/control';
+import { RELEASE_MS } from '../support/limits';
+import { settlesWithin } from '../support/promises';
+import { classify, explainWait } from './mysql-errors';
+import * as statements from './mysql-sql';
+import { PING, type SqlChannel } from './sql-channel';
+import { StandardControl } from './standard-control';
+
+export { isMysqlConflict } from './mysql-errors';
+
+/** What the transactions of one pool have learned. */
+export interface MysqlHints {
+  /** The server's innodb_rollback_on_timeout. While it is unknown, a timeout is taken for a rollback. */
+  rollsBackOnTimeout?: boolean;
+}
+
+/**
+ * MySQL and MariaDB. A named lock belongs to the session: it survives savepoints and COMMIT, until `cleanUp`.
+ * Taking one reads no table, so InnoDB's snapshot follows it even in a transaction that is open already.
+ */
+export class MysqlControl extends StandardControl implements TransactionControl {
+  /** Also the keys of an attempt that is under way, or that failed and could not be undone. */
+  private held: readonly string[] = [];
+  /** Set while the session's wait_timeout is a lease. */
+  private leaseMs: number | undefined;
+  private kept: readonly string[] = [];
+
+  constructor(
+    sql: SqlChannel,
+    private readonly hints: MysqlHints,
+    /** Whether the ORM has sent BEGIN itself. */
+    private open = false,
+    /** The level that it named then, which the server does not tell. */
+    private level?: Isolation,
+  ) {
+    super(sql);
+  }
+
+  async begin(request: BeginRequest): Promise<GuardResult> {
+    const result = request.guard ? await this.guard(request.guard) : 'held';
+    if (result !== 'held') return result;
+    if (this.hints.rollsBackOnTimeout === undefined) await this.select(statements.READ_SETTINGS);
+    const start = statements.start(request, this.open);
+    this.open = true;
+    if (start.length === 0) return 'held';
+    this.level = request.isolation;
+    await this.sql.run(start);
+    return 'held';
+  }
+
+  guard(request: GuardRequest): Promise<GuardResult> {
+    return this.attempt(request, true);
+  }
+
+  probe(request: GuardRequest): Promise<GuardResult> {
+    return this.attempt(request, false);
+  }
+
+  async isolation(): Promise<Isolation> {
+    if (this.level) return this.level;
+    const [row] = (await this.sql.run([statements.READ_ISOLATION])).rows;
+    return (this.level = String(row?.Value).replace('-', ' ') as Isolation);
+  }
+
+  async keepsSnapshot(): Promise<boolean> {
+    return !(await this.isolation()).startsWith('READ ');
+  }
+
+  async keepGuards(keys: readonly string[]): Promise<void> {
+    this.kept = keys;
+  }
+
+  async commit(): Promise<boolean> {
+    await this.sql.run(['COMMIT']);
+    this.open = false;
+    return true;
+  }
+
+  async rollback(): Promise<void> {
+    if (this.open) await this.sql.run(['ROLLBACK']);
+    this.open = false;
+  }
+
+  cleanUp(): Promise<void> | undefined {
+    const { kept } = this;
+    this.kept = [];
+    if (this.held.length === kept.length) return undefined;
+    const released = this.releaseAllBut(kept, kept.length > 0 ? this.leaseMs : undefined);
+    return settlesWithin(released, RELEASE_MS).then((settled) =>
+      settled ? released : Promise.reject(new Error('The database did not answer RELEASE_LOCK.')),
+    );
+  }
+
+  async ping(): Promise<void> {
+    await this.sql.run([PING]);
+  }
+
+  classify(error: unknown): Fault {
+    return classify(error, this.sql.codeOf(error), this.hints.rollsBackOnTimeout ?? true);
+  }
+
+  private async attempt(request: GuardRequest, keep: boolean): Promise<GuardResult> {
+    const { held, leaseMs } = this;
+    // The server counts how often a session takes a name, and one release must free it.
+    const keys = request.keys.filter((key) => !held.includes(key));
+    if (keys.length === 0) return 'held';
+    // First, so that a holder is never without the limit.
+    if (request.leaseMs !== leaseMs) await this.sql.run([statements.limitSilence(request.leaseMs, held.length === 0)]);
+    this.leaseMs = request.leaseMs;
+    this.held = [...held, ...keys];
+    let result: GuardResult | undefined;
+    try {
+      result = Number((await this.select(statements.takeGuards({ ...request, keys })))?.held) === 1 ? 'held' : 'busy';
+      return result;
+    } catch (error) {
+      result = explainWait(this.sql.codeOf(error));
+      if (result) return result;
+      throw error;
+    } finally {
+      if (result !== 'held' || !keep) {
+        await this.releaseAllBut(held, leaseMs).catch((error: unknown) => (result ? Promise.reject(error) : undefined));
+      }
+    }
+  }
+
+  private async releaseAllBut(kept: readonly string[], leaseMs: number | undefined): Promise<void> {
+    const staying = new Set(kept);
+    await this.sql.run([
+      statements.releaseGuards(
+        this.held.filter((key) => !staying.has(key)),
+        leaseMs,
+      ),
+    ]);
+    this.held = kept;
+    this.leaseMs = leaseMs;
+  }
+
+  private async select(sql: string): Promise<Record<string, unknown> | undefined> {
+    const [row] = (await this.sql.run([sql])).rows;
+    this.hints.rollsBackOnTimeout = Number(row?.rolls_back) !== 0;
+    return row;
+  }
+}

@@ -1,0 +1,25 @@
+import type { SqlChannel } from './sql-channel';
+
+/** The statements that every supported database spells alike. */
+export abstract class StandardControl {
+  readonly commitsSavepoints = true;
+
+  constructor(protected readonly sql: SqlChannel) {}
+
+  async savepoint(name: string): Promise<void> {
+    await this.sql.run([`SAVEPOINT ${name}`]);
+  }
+
+  async releaseSavepoint(name: string): Promise<void> {
+    await this.sql.run([`RELEASE SAVEPOINT ${name}`, ...this.afterLeaving(name)]);
+  }
+
+  async rollbackToSavepoint(name: string): Promise<void> {
+    await this.sql.run([`ROLLBACK TO SAVEPOINT ${name}`, `RELEASE SAVEPOINT ${name}`, ...this.afterLeaving(name)]);
+  }
+
+  /** The statements that put back what went with the savepoint. */
+  protected afterLeaving(_savepoint: string): readonly string[] {
+    return [];
+  }
+}

@@ -1,0 +1,34 @@
+// The time limits that depend on each other, in milliseconds, shortest first.
+
+/** A holder that has no connection after this long gives way to calls that wait with one. */
+export const GIVE_WAY_MS = 10;
+/** How long a process passes one lease among its own waiters before it lets other processes in. */
+export const LEASE_SLICE_MS = 25;
+/** A batch ends with a member that takes longer, since those before it wait for the commit. */
+export const SLOW_MEMBER_MS = 40;
+/** Longer than GIVE_WAY_MS, since giving way costs a `fair` call its place. */
+export const FAIR_GIVE_WAY_MS = 100;
+/** Longer than both, which end a jam at the pool. And a call that nobody awaits looks like a cycle for a moment. */
+export const DEADLOCK_CHECK_MS = 150;
+/** What a request that is under way still gets when `waitMs` has run out. */
+export const LAST_ANSWER_MS = 150;
+/** A batch ends with the member that passes this. Well below LATE_WORK_MS, so that late work seldom stops waiting. */
+export const MAX_BATCH_MS = 200;
+/** A guard proves that the COMMIT before it is over. The reply to that comes first, unless it is lost. */
+export const COMMIT_REPLY_MS = 250;
+/** What the database gets, beyond a call's own limit, to report a busy guard or to undo a batch member. */
+export const DATABASE_ANSWER_MS = 500;
+/** However small `waitMs` is, a server gets to answer once. Just above the default deadline of a Redis command. */
+export const FIRST_ANSWER_MS = 550;
+/** A release or a renewal that hangs delays a call by less than a second. */
+export const RELEASE_MS = 900;
+/** A connection that has not rolled back this long after an abort is destroyed. */
+export const ROLLBACK_MS = 1000;
+/** How long late work waits for its batch to commit, or keeps the keys after a rollback. Others may be waiting for it. */
+export const LATE_WORK_MS = 1000;
+/** How long calls that are still waiting at `close()` may go on doing so. */
+export const CLOSING_MS = 1000;
+/** The longest that one statement waits for a guard: beyond PostgreSQL's default deadlock_timeout of a second. */
+export const GUARD_SLICE_MS = 1500;
+/** How long an adapter may take to restore guards. Twice GUARD_SLICE_MS, so that a rival gives up first. */
+export const RESTORE_MS = 3000;
