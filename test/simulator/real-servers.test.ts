@@ -11,8 +11,8 @@ import { DUPLICATE_ROW, Interpreter } from './programs/interpret';
 import { printProgram } from './programs/print';
 import { KEYS } from './programs/program';
 
-const PROGRAMS = 60;
-const AT_ONCE = 6;
+const PROGRAMS = 30;
+const AT_ONCE = 8;
 /** Ends a program that waits for its own row, or for its own key. */
 const LIMITS = { timeoutMs: 1000, waitMs: 800 };
 

@@ -3,6 +3,8 @@ import { Random } from '../random';
 import { cancel, type Scheduled } from './scheduler';
 import type { World } from './world';
 
+type Source = 'timer' | 'socket';
+
 /** What `setTimeout` and its kin return. */
 export class VirtualTimer {
   event: Scheduled | undefined;
@@ -53,7 +55,7 @@ export class SimulatedProcess {
   /** The engine's timers that are set. */
   readonly timers = new Set<VirtualTimer>();
   #thawAt = 0;
-  #afterThaw: 'timer' | 'socket' = 'timer';
+  readonly #backlog: { source: Source; action: () => void }[] = [];
 
   constructor(
     readonly world: World,
@@ -70,17 +72,12 @@ export class SimulatedProcess {
   freeze(ms: number): void {
     this.world.trouble(`${this.name} is frozen until ${(this.now + ms).toFixed(1)}`);
     this.#thawAt = this.now + ms;
-    // Which comes first depends on the phase that the event loop stopped in.
-    this.#afterThaw = this.random.pick(['timer', 'socket']);
+    this.world.scheduler.at(this.#thawAt, () => this.#thaw());
   }
 
-  schedule(at: number, source: 'timer' | 'socket', action: () => void): Scheduled {
+  schedule(at: number, source: Source, action: () => void): Scheduled {
     const { scheduler } = this.world;
-    const attempt = (): void => {
-      if (scheduler.now < this.#thawAt) scheduler.at(this.#thawAt, attempt, source !== this.#afterThaw);
-      else action();
-    };
-    return scheduler.at(at, attempt);
+    return scheduler.at(at, () => (scheduler.now < this.#thawAt ? this.#backlog.push({ source, action }) : action()));
   }
 
   /** The action runs in the async context that set the timer, as a real one does. */
@@ -91,5 +88,14 @@ export class SimulatedProcess {
 
   sleep(ms: number): Promise<void> {
     return new Promise((resolve) => this.schedule(this.now + ms, 'timer', resolve));
+  }
+
+  #thaw(): void {
+    if (this.world.scheduler.now < this.#thawAt) return;
+    const backlog = this.#backlog.splice(0);
+    // Which come first depends on the phase that the event loop stopped in.
+    const first = this.random.pick<Source>(['timer', 'socket']);
+    backlog.sort((one, other) => Number(other.source === first) - Number(one.source === first));
+    for (const { source, action } of backlog) this.schedule(this.now, source, action);
   }
 }

@@ -18,9 +18,8 @@ export class Scheduler {
   readonly #heap: Scheduled[] = [];
   #order = 0;
 
-  /** Of events at one moment, the `last` ones follow the others. */
-  at(at: number, action: () => void, last = false): Scheduled {
-    const event = { at, order: ++this.#order + (last ? 1e8 : 0), action };
+  at(at: number, action: () => void): Scheduled {
+    const event = { at, order: ++this.#order, action };
     const heap = this.#heap;
     let index = heap.length;
     for (let parent; index > 0 && isBefore(event, heap[(parent = (index - 1) >> 1)]); index = parent) {
