@@ -1,13 +1,13 @@
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
+import { noImportCycle } from './test/support/no-import-cycle.mjs';
 
-/** Forbids the files to import from the folders of src. `types` lets interfaces through. */
-function boundary(files, { never = [], types = [], peers = [] }) {
+/** Forbids the files to import from the folders of src. */
+function boundary(files, { never = [], peers = [] }) {
   const folders = (names) => `^\\.\\.?/(.*/)?(${names.join('|')})(/|$)`;
   const patterns = [
     never.length > 0 && { regex: folders(never), message: 'See the layers in docs/architecture.md.' },
-    types.length > 0 && { regex: folders(types), allowTypeImports: true, message: 'Import its interfaces only.' },
     {
       regex: `^(${PEERS.filter((peer) => !peers.includes(peer)).join('|')})(/|$)`,
       message: 'An optional peer is loaded by its own entry alone.',
@@ -21,8 +21,8 @@ function boundary(files, { never = [], types = [], peers = [] }) {
 
 const PEERS = ['typeorm', 'ioredis', 'redis-semaphore', 'cls-hooked', '@prisma', '@nestjs', '@opentelemetry'];
 const EDGES = ['stores', 'orms', 'integrations', 'testing'];
-const RUNNER = ['call', 'configure'];
-const OUTER = ['integrations', 'testing', ...RUNNER];
+const CORE = ['api', 'batch', 'engine', 'locks'];
+const OUTER = ['integrations', 'testing', ...CORE];
 
 export default defineConfig(
   { ignores: ['**/dist', '**/build', '**/generated'] },
@@ -38,25 +38,19 @@ export default defineConfig(
   {
     files: ['src/**/*.ts'],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    plugins: { local: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: {
+      'local/no-import-cycle': 'error',
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-floating-promises': 'error',
     },
   },
-  boundary(['src/*.ts', 'src/call/**'], { never: [...EDGES, 'guard'] }),
-  boundary(['src/support/**'], { never: [...EDGES, ...RUNNER, 'guard', 'lock', 'transaction'] }),
-  boundary(['src/lock/**'], { never: [...EDGES, ...RUNNER, 'guard', 'transaction'] }),
-  boundary(['src/transaction/**'], { never: [...EDGES, ...RUNNER, 'guard', 'lock'] }),
-  boundary(['src/guard/**'], { never: [...EDGES, ...RUNNER, 'lock'], types: ['transaction'] }),
-  boundary(['src/stores/**'], {
-    never: [...OUTER, 'orms', 'guard', 'transaction'],
-    types: ['lock'],
-    peers: ['ioredis', 'redis-semaphore'],
-  }),
-  boundary(['src/orms/typeorm/**'], {
-    never: [...OUTER, 'stores', 'lock', 'prisma'],
-    types: ['transaction'],
-    peers: ['typeorm'],
-  }),
-  boundary(['src/orms/prisma/**'], { never: [...OUTER, 'stores', 'lock', 'typeorm'], types: ['transaction'] }),
+  boundary(['src/*.ts', 'src/api/**'], { never: [...EDGES, 'sql'] }),
+  boundary(['src/batch/**'], { never: [...EDGES, 'sql', 'api'] }),
+  boundary(['src/engine/**'], { never: [...EDGES, 'sql', 'api', 'batch'] }),
+  boundary(['src/locks/**'], { never: [...EDGES, 'sql', 'api', 'batch', 'engine'] }),
+  boundary(['src/support/**', 'src/contracts/**', 'src/sql/**'], { never: [...EDGES, ...CORE] }),
+  boundary(['src/stores/**'], { never: [...OUTER, 'orms', 'sql'], peers: ['ioredis', 'redis-semaphore'] }),
+  boundary(['src/orms/typeorm/**'], { never: [...OUTER, 'stores', 'prisma'], peers: ['typeorm'] }),
+  boundary(['src/orms/prisma/**'], { never: [...OUTER, 'stores', 'typeorm'] }),
 );

@@ -26,8 +26,8 @@ export class Batch {
   readonly #ended = deferred<Outcome<unknown>>();
   readonly #grants: readonly Grant[];
   #endedAt = Infinity;
-  #members = 0;
   #takesMore = true;
+  #hasWork = false;
   #memberDone = deferred();
 
   constructor(
@@ -117,6 +117,7 @@ export class Batch {
           if (performance.now() - startedAt > SLOW_MEMBER_MS) this.#takesMore = false;
         });
         await transaction.aborted.race(member.release().finally(() => context.end()));
+        this.#hasWork = true;
         return outcome;
       } catch (error) {
         await transaction.aborted.race(member.undo(error)).catch(ignore);
@@ -130,10 +131,9 @@ export class Batch {
   async #inviteMembers(): Promise<void> {
     const { root, queue } = this;
     const startedAt = performance.now();
-    for (;;) {
+    for (let members = 1; ; members += 1) {
       await this.#memberDone.promise;
-      this.#members += 1;
-      if (!this.#takesMore || this.#members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
+      if (!this.#takesMore || members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
       // A key that a member has added would block others, and later members, for the rest of the batch.
       if (!root.healthy || root.grants.late.length > 0) return;
       // Nobody is passed over.
@@ -149,7 +149,7 @@ export class Batch {
 
   /** Other connections do not see what earlier members wrote until the batch commits. */
   #barrierFor({ plan }: Call, member: Member): (scope: Scope | undefined, reads: () => boolean) => Wait {
-    const first = this.#members === 0;
+    const first = !this.#hasWork;
     const { method, keys } = plan;
     const stale = (): PropagationError =>
       new PropagationError(

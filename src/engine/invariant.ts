@@ -2,6 +2,9 @@
 import type { Grant } from '../locks/grant';
 import type { Guard } from '../locks/guard';
 import { both, type Wait } from '../support/promises';
+import { notConfirmed } from './transaction/losses';
+
+const MAX_ROUNDS = 3;
 
 /** The one check: before BEGIN, before each statement, and before COMMIT. */
 export function check(grants: readonly Grant[]): void {
@@ -13,6 +16,16 @@ export function check(grants: readonly Grant[]): void {
  * Before work is stored it asks `eagerly`, since a guard on another connection can go with no sign on this one.
  */
 export function confirm(grants: readonly Grant[], eagerly: boolean, except?: Guard): Wait {
+  return ask(grants, eagerly, except)?.then(async () => {
+    // A pause of the process can make an answer old before it is read.
+    for (let round = 1, again; (again = ask(grants, false, except)); round += 1) {
+      await again;
+      if (round === MAX_ROUNDS) throw notConfirmed(grants[0]?.key);
+    }
+  });
+}
+
+function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefined): Wait {
   let answered: Wait;
   let asked: Set<Guard> | undefined;
   for (const innermost of grants) {

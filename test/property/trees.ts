@@ -56,8 +56,15 @@ export const savepointTree = fc
   .array(tree(1, ANY_ORDER, ['NESTED', 'NESTED', 'orm', 'REQUIRED', 'lock'], 1), { minLength: 2, maxLength: 4 })
   .map((children): Tree[] => [{ kind: 'REQUIRED', keys: [], order: 'all', children, throws: false, caught: true }]);
 export const rivalTrees = fc.array(tree(2, ANY_ORDER), { minLength: 2, maxLength: 4 }).filter(small);
+/** In a batch, a child outside the transaction may only insert, and a call reads the counter of each of its keys. */
+function insertingOutside(call: Tree, outside = false): Tree {
+  const left = outside || call.kind === 'REQUIRES_NEW' || call.kind === 'NOT_SUPPORTED';
+  const own = left ? { kind: call.kind === 'lock' ? ('SUPPORTS' as const) : call.kind, keys: [] } : {};
+  return { ...call, ...own, children: call.children.map((child) => insertingOutside(child, left)) };
+}
+
 /** Outermost calls that are alike, so that they can share a commit. */
 export const batchedTrees = fc
   .array(tree(2, ANY_ORDER), { minLength: 3, maxLength: 6 })
   .filter(small)
-  .map((trees) => trees.map((root): Tree => ({ ...root, kind: 'REQUIRED', keys: [KEYS[0]] })));
+  .map((trees) => trees.map((root) => insertingOutside({ ...root, kind: 'REQUIRED', keys: [KEYS[0]] })));

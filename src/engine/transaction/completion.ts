@@ -1,6 +1,6 @@
 import { CommitUnknownError } from '../../errors';
 import { ROLLBACK_MS } from '../../support/limits';
-import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
+import { ignore, settlesWithin, type Wait } from '../../support/promises';
 import { check, confirm, keepKeysUntil } from '../invariant';
 import { STATEMENT_FAILED, unexpectedRollback, type Scope } from './scope';
 import type { Transaction } from './transaction';
@@ -30,13 +30,15 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     const keeping = session.keepNeededGuards();
     if (keeping) await inTime(transaction, keeping).catch((error: unknown) => failBeforeCommit(transaction, error));
     const { relied } = transaction;
+    const confirmed = confirm(relied, true, session);
+    if (confirmed) await confirmed;
     check(relied);
     session.giveUpOtherGrants();
     const answer = inTime(transaction, control.commit());
     steps?.commitSent();
     const guardedElsewhere = relied.filter(({ guard }) => guard !== session);
     const stored = await keepKeysUntil(guardedElsewhere, answer).catch((error: unknown) => {
-      failCommit(transaction, error);
+      failCommit(transaction, error, keeping !== undefined);
     });
     if (!stored) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
     transaction.moveTo('committed');
@@ -72,29 +74,23 @@ export async function rollBack(transaction: Transaction, cause: unknown): Promis
   await transaction.announceSafely('afterRollback');
 }
 
-/** Takes the session's mutex, at a moment when no joined call is left and the grants have just been confirmed. */
+/** Takes the session's mutex, at a moment when no joined call is left. */
 function lockForCommit(root: Scope): Wait {
   const { session, aborted } = root.transaction;
-  const confirmed = confirmGrants(root.transaction, true);
-  if (!confirmed && !session.mutex.locked && root.calls.count === 0) return session.mutex.lock();
+  const { inDoubt } = session.heartbeat;
+  if (!inDoubt && !session.mutex.locked && root.calls.count === 0) return session.mutex.lock();
   const keepTrying = async (): Promise<void> => {
-    for (let step = confirmed; ;) {
-      await aborted.race(Promise.resolve(step));
+    // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
+    if (inDoubt) await aborted.race(session.ping());
+    for (;;) {
       const turn = session.mutex.lock();
       if (turn) await aborted.race(turn).catch((error: unknown) => abandonTurn(root.transaction, turn, error));
-      const inDoubt = turn && confirmGrants(root.transaction, false);
-      if (!inDoubt && root.calls.count === 0) return;
+      if (root.calls.count === 0) return;
       session.mutex.unlock();
-      step = inDoubt ?? root.finishWork().then(() => confirmGrants(root.transaction, true));
+      await aborted.race(root.finishWork());
     }
   };
   return keepTrying();
-}
-
-function confirmGrants({ session, relied }: Transaction, eagerly: boolean): Wait {
-  // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
-  const own = eagerly && session.heartbeat.inDoubt ? session.ping() : undefined;
-  return both(own, confirm(relied, eagerly, session));
 }
 
 /** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */
@@ -112,10 +108,11 @@ function failBeforeCommit(transaction: Transaction, cause: unknown): never {
   throw transaction.aborted.raised ? transaction.aborted.reason : cause;
 }
 
-function failCommit(transaction: Transaction, cause: unknown): never {
+function failCommit(transaction: Transaction, cause: unknown, keptGuards: boolean): never {
   const fault = transaction.control.classify(cause);
-  if (fault === 'evicted') failBeforeCommit(transaction, cause);
-  if (fault !== 'disconnected' && fault !== 'other' && !(cause instanceof Silence)) throw cause;
+  // A session that keeps guards can also be evicted after its COMMIT.
+  if (fault === 'evicted' && !keptGuards) failBeforeCommit(transaction, cause);
+  if (!['disconnected', 'evicted', 'other'].includes(fault) && !(cause instanceof Silence)) throw cause;
   transaction.moveTo('unknown');
   transaction.session.broken(cause);
   const message =

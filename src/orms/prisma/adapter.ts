@@ -1,5 +1,6 @@
 import type { Isolation } from '../../contracts/control';
 import type { Connection, Database, DatabaseHost } from '../../contracts/database';
+import { addressOf } from '../../sql/address';
 import { quote } from '../../support/quote';
 import type { Driver } from './connection';
 import { enginePostgresDriver } from './engine-postgres';
@@ -41,9 +42,9 @@ export class PrismaAdapter<Given> implements Database {
   }
 
   get address(): string | undefined {
-    const { connectionString, host, port, database } = this.resource._engineConfig.adapter?.config ?? {};
-    if (connectionString) return connectionString.replace(/^.*?\/\/(?:.*@)?|\?.*$/g, '');
-    return database ? `${host}:${port}/${database}` : undefined;
+    const { config } = this.resource._engineConfig.adapter ?? {};
+    if (!config) return this.driver.address;
+    return addressOf(this.resource._activeProvider, { ...config, url: config.connectionString });
   }
 
   usesGuard(): boolean {

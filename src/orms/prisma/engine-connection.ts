@@ -2,7 +2,7 @@ import type { TransactionControl } from '../../contracts/control';
 import type { SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { PrismaConnection } from './connection';
-import { endTransaction, startTransaction } from './engine';
+import { endTransaction, startTransaction } from './interactive';
 import type { Client, TransactionRef } from './internals';
 
 /** A connection that only Prisma's engine can reach, so that the library's own SQL goes through it as raw queries. */

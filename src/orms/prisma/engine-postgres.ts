@@ -2,7 +2,7 @@ import type { TransactionControl } from '../../contracts/control';
 import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../sql/postgres';
 import type { SqlResult } from '../../sql/sql-channel';
 import type { Driver } from './connection';
-import { startTransaction } from './engine';
+import { startTransaction } from './interactive';
 import { EngineConnection } from './engine-connection';
 import { isConnectionGone, isWriteConflict, originalCode } from './error-codes';
 import type { Client, TransactionRef } from './internals';

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
-import { endTransaction, startTransaction } from './engine';
+import { endTransaction, startTransaction } from './interactive';
 import type { AdapterFactory, Client, DriverAdapter, TransactionRef } from './internals';
 import { Loan } from './loan';
 

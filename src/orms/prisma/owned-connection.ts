@@ -3,7 +3,7 @@ import type { TransactionLink } from '../../contracts/database';
 import type { SqlChannel, SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { Driver, PrismaConnection } from './connection';
-import { endTransaction } from './engine';
+import { endTransaction } from './interactive';
 import type { AdapterFactory, Client, TransactionRef } from './internals';
 import { Lender } from './lender';
 import type { DriverConnection, Loan } from './loan';
@@ -15,6 +15,8 @@ export interface Wire<Raw extends DriverConnection> {
   /** Of the driver's errors and of Prisma's. */
   codeOf(error: unknown): string | undefined;
   isConflict(error: unknown): boolean;
+  /** Asks the server which database this is. */
+  identify?(connection: Raw): Promise<string>;
   interrupt(connection: Raw): Promise<void>;
   release(connection: Raw, dirty: boolean): void | Promise<void>;
 }
@@ -25,10 +27,20 @@ export function ownedDriver<Raw extends DriverConnection>(
   wire: Wire<Raw>,
 ): Driver {
   const lender = new Lender(client, factory);
+  let address: string | undefined;
   return {
     hasGuard: true,
     isConflict: wire.isConflict,
-    connect: async () => new OwnedConnection(client, wire, ...(await lender.open())),
+    get address() {
+      return address;
+    },
+    async connect() {
+      const [loan, ref] = await lender.open();
+      const connection = new OwnedConnection(client, wire, loan, ref);
+      // If that fails, so does BEGIN, with an error that the library knows how to treat.
+      if (wire.identify) address ??= await wire.identify(loan.connection as Raw).catch(() => undefined);
+      return connection;
+    },
   };
 }
 

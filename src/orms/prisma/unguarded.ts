@@ -2,7 +2,7 @@ import type { Fault, Isolation, TransactionControl } from '../../contracts/contr
 import { PropagationError } from '../../errors';
 import { ignore } from '../../support/promises';
 import type { Driver } from './connection';
-import { endTransaction, startTransaction } from './engine';
+import { endTransaction, startTransaction } from './interactive';
 import { EngineConnection } from './engine-connection';
 import { isConnectionGone, isWriteConflict, originalCode } from './error-codes';
 import { LEVEL_NAMES, type Client } from './internals';

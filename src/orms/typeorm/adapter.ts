@@ -2,6 +2,7 @@ import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { Connection, Database, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
+import { addressOf, type ConnectionSettings } from '../../sql/address';
 import { quote } from '../../support/quote';
 import type { Driver } from './driver';
 import { adoptRunner } from './hand-started';
@@ -45,9 +46,7 @@ export class TypeormAdapter implements Database {
   get address(): string | undefined {
     const { options } = this.resource;
     const primary = ('replication' in options ? options.replication?.master : undefined) ?? options;
-    const { url, host, port, database } = primary as { url?: string; host?: string; port?: number; database?: unknown };
-    if (url) return url.replace(/^.*?\/\/(?:.*@)?|\?.*$/g, '');
-    return typeof database === 'string' && database !== ':memory:' ? `${host}:${port}/${database}` : undefined;
+    return addressOf(options.type, primary as ConnectionSettings);
   }
 
   get defaultIsolation(): Isolation | undefined {
