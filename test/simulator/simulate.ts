@@ -82,7 +82,9 @@ class Simulation {
     const pool = new Pool(this.#server, process, () =>
       this.#history.secondConnections().some((work) => work.process === index && !work.answer),
     );
-    const database = new SimulatedDatabase(world, copy, pool);
+    const database = new SimulatedDatabase(world, copy, pool, () =>
+      this.#history.begins.push({ process: index, at: this.#history.tick() }),
+    );
     const onEvent = (event: LockEvent): void => {
       if (event.type === 'hookFailed') this.#history.errors.add(event.error);
     };

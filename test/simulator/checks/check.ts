@@ -3,7 +3,7 @@ import { nameOf, type History } from '../programs/history';
 import { checkAnswers } from './answers';
 import type { Evidence } from './evidence';
 import { checkExclusion } from './exclusion';
-import { checkCalmRun, checkWorkAfterLoss } from './lost-locks';
+import { checkBegins, checkCalmRun, checkWorkAfterLoss } from './lost-locks';
 
 const MISTAKES = ['TypeError', 'RangeError', 'ReferenceError', 'SyntaxError', 'AssertionError'];
 
@@ -30,6 +30,7 @@ export function check(history: History, evidence: Evidence): Failure[] {
     ...checkExclusion(history, evidence),
     ...checkAnswers(history, evidence),
     ...checkWorkAfterLoss(history, evidence),
+    ...checkBegins(history),
     ...(pending.length > 0 ? [{ kind: 'never settled', detail: pending.map(nameOf).join(', ') } as const] : []),
     ...checkCalmRun(history, evidence),
   ];

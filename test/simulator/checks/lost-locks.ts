@@ -1,5 +1,13 @@
 import { describeError, type Failure } from '../failure';
-import { errorName, hasJoined, nameOf, type Call, type History, type Holder } from '../programs/history';
+import {
+  errorName,
+  hasJoined,
+  nameOf,
+  type Call,
+  type History,
+  type Holder,
+  type Statement,
+} from '../programs/history';
 import type { Evidence } from './evidence';
 
 const GIVEN_UP = ['TransactionTimeoutError', 'LockLostError'];
@@ -30,6 +38,23 @@ export function* checkWorkAfterLoss(history: History, evidence: Evidence): Gener
     const lost = call.relies?.sure.find((holder) => wasLost(holder, call.madeAt));
     if (lost)
       yield { kind, detail: `${nameOf(call)} began a transaction after ${nameOf(lost.call)} had lost ${lost.key}` };
+  }
+}
+
+/** A BEGIN is out of order if every call that it could be for relies on a lost key. */
+export function* checkBegins({ begins, calls, statements }: History): Generator<Failure> {
+  for (const { process, at } of begins) {
+    const isWaiting = (work: Call | Statement, startedAt: number | undefined): boolean =>
+      work.process === process && work.madeAt < at && at < (startedAt ?? work.answer?.at ?? Infinity);
+    const waiting = calls.filter((call) => isWaiting(call, call.startedAt));
+    const isDoomed = ({ step, inherited }: Call): boolean =>
+      step.keys.length === 0 && inherited.sure.some((holder) => wasLost(holder, at));
+    if (waiting.length === 0 || !waiting.every(isDoomed) || statements.some((each) => isWaiting(each, each.sentAt)))
+      continue;
+    yield {
+      kind: 'work after a lost lock',
+      detail: `BEGIN was sent for ${nameOf(waiting[0])}, which relies on a lost key`,
+    };
   }
 }
 

@@ -29,6 +29,7 @@ class Checkout {
   readonly control: TransactionControl;
   latest: SimulatedConnection | undefined;
   #released = false;
+  #begun: SimulatedConnection | undefined;
 
   constructor(
     private readonly database: SimulatedDatabase,
@@ -37,6 +38,13 @@ class Checkout {
     const { dialect } = database.world.program;
     const run = dialect === 'postgres' ? (sql: string[]) => this.request(sql) : (sql: string[]) => this.#oneByOne(sql);
     this.control = new database.engine.controls[dialect]({ run, codeOf }, database.hints);
+    const begin = this.control.begin.bind(this.control);
+    this.control.begin = (request) => {
+      // A wait for a guard may take several attempts.
+      if (this.#begun !== this.latest) database.onBegin();
+      this.#begun = this.latest;
+      return begin(request);
+    };
   }
 
   request(message: Message): Promise<Result> {
@@ -106,6 +114,7 @@ export class SimulatedDatabase implements Database {
     readonly world: World,
     readonly engine: EngineCopy,
     readonly pool: Pool,
+    readonly onBegin: () => void,
   ) {}
 
   usesGuard(): boolean {

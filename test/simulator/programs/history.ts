@@ -65,6 +65,7 @@ export interface Call {
   transaction?: Transaction | undefined;
   /** Set when its method starts. */
   relies?: Reliance;
+  startedAt?: number;
   /** By the clock, to compare with what the servers saw. */
   startedMs?: number;
   methodEnd?: Outcome;
@@ -94,6 +95,8 @@ export class History {
   readonly calls: Call[] = [];
   readonly statements: Statement[] = [];
   readonly hooks: { hook: HookName; scope: Scope }[] = [];
+  /** When a BEGIN was sent, where the adapter can tell. It cannot tell for whom. */
+  readonly begins: { process: number; at: number }[] = [];
   /** Each error that the program was given. */
   readonly errors = new Set<unknown>();
   #ticks = 0;

@@ -169,6 +169,7 @@ export class Interpreter {
     const { history } = this;
     const { step, scope, caller, transaction } = call;
     call.relies = rules.relianceOfMethod(call);
+    call.startedAt = history.tick();
     call.startedMs = this.runtime.now();
     if (transaction?.owner === call) transaction.busy += 1;
     this.runtime.log?.(`#${step.id} starts`);
