@@ -1,5 +1,7 @@
 import type { Completion, Connection, TransactionLink } from '../contracts/database';
+import { isNested } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
+import type { Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
 import { admitWrite, awaitFreshness } from './statement-rules';
@@ -44,12 +46,8 @@ export class Gate implements TransactionLink {
     const own = context?.scopeIn(transaction);
     const scope = own ?? this.#root;
     if (scope.live) {
-      if (context) {
-        const { relied } = context;
-        if (writes && relied !== scope.grants.reliedAtStart) admitWrite(context, scope, own !== undefined, writes);
-        const fresh = awaitFreshness(relied, transaction.database, scope, reads ?? (() => !writes?.()));
-        if (fresh) await fresh;
-      }
+      const fresh = context && this.#admit(context, scope, own !== undefined, writes, reads);
+      if (fresh) await fresh;
       const turn = session.mutex.lock();
       if (turn) await turn;
       try {
@@ -91,6 +89,13 @@ export class Gate implements TransactionLink {
 
   restoreGuards(): Promise<void> {
     return this.#root.exclusive(() => this.#root.transaction.restoreGuards());
+  }
+
+  #admit(context: Context, scope: Scope, inside: boolean, writes?: () => boolean, reads?: () => boolean): Wait {
+    const { relied } = context;
+    if (writes && relied !== scope.grants.reliedAtStart) admitWrite(context, scope, inside, writes);
+    if (!relied.some(isNested)) return undefined;
+    return awaitFreshness(relied, scope.transaction.database, scope, reads ?? (() => !writes?.()));
   }
 
   #noteFailure(error: unknown, sentAt: number): void {

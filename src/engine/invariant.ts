@@ -43,8 +43,9 @@ function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefin
 }
 
 /** Keeps the keys until work that can no longer be stopped has been stored, even if their grants are lost meanwhile. */
-export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>): Promise<T> {
-  if (grants.length === 0) return stored;
-  for (const grant of grants) grant.beginCommit();
-  return stored.finally(() => grants.forEach((grant) => void grant.endCommit()));
+export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, except?: Guard): Promise<T> {
+  const kept = except ? grants.filter(({ guard }) => guard !== except) : grants;
+  if (kept.length === 0) return stored;
+  for (const grant of kept) grant.beginCommit();
+  return stored.finally(() => kept.forEach((grant) => void grant.endCommit()));
 }

@@ -249,6 +249,10 @@ export class Grant {
   }
 }
 
+export function isNested({ parent }: Grant): boolean {
+  return parent !== undefined;
+}
+
 export function closeAll(grants: readonly Grant[]): Wait {
   let released: Wait;
   for (const grant of grants) released = both(released, grant.close());

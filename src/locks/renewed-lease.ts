@@ -51,7 +51,7 @@ export class RenewedLease {
   /** Never fails and never takes long: a lease that is left behind runs out. */
   release(): Promise<unknown> {
     this.#released = true;
-    this.#timer?.clear();
+    this.#timer = void this.#timer?.clear();
     return settlesWithin(
       start(() => this.lease.release()),
       RELEASE_MS,

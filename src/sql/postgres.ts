@@ -6,14 +6,13 @@ import type {
   Isolation,
   TransactionControl,
 } from '../contracts/control';
-import { ABORTED, CANCELLED, classify, DEADLOCK, LOCK_TIMEOUT, NO_TRANSACTION } from './postgres-errors';
+import { ABORTED, CANCELLED, classify, DEADLOCK, LOCK_TIMEOUT } from './postgres-errors';
+import { NONE, SessionLocks } from './postgres-session-locks';
 import * as statements from './postgres-sql';
 import { PING, type SqlChannel, type SqlResult } from './sql-channel';
 import { StandardControl } from './standard-control';
 
 export { isPostgresConflict } from './postgres-errors';
-
-const NONE: readonly string[] = [];
 
 function keepsSnapshot(isolation: Isolation | undefined): boolean {
   return isolation === 'REPEATABLE READ' || isolation === 'SERIALIZABLE';
@@ -26,20 +25,16 @@ export interface PostgresHints {
 
 /**
  * The guards of BEGIN are locks of the transaction. Later ones, which a savepoint could drop, and those that outlast
- * the transaction are locks of the session. While it has any of these a transaction stays open, since a pooler would
- * otherwise give the session to another client.
+ * the transaction are locks of the session.
  */
 export class PostgresControl extends StandardControl implements TransactionControl {
   private level: Isolation | undefined;
   private readOnly = false;
   private leaseMs = Infinity;
   private transactionLocks = NONE;
-  private sessionLocks = NONE;
-  /** Keys that a statement which failed half-way may have left locked for the session. */
-  private strays = NONE;
+  private readonly sessionLocks = new SessionLocks(this.sql);
   /** The savepoints set since the limit on silence was. Leaving any other takes the limit's protection with it. */
   private afterLimit: string[] = [];
-  private keeping: { keys: readonly string[]; backend: unknown; aborted: boolean } | undefined;
 
   constructor(
     sql: SqlChannel,
@@ -51,7 +46,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   async begin(request: BeginRequest): Promise<GuardResult> {
-    if (this.sessionLocks.length > 0) return this.beginWithKeptGuards(request);
+    if (this.sessionLocks.any) return this.beginWithKeptGuards(request);
     const { guard, isolation } = request;
     const start = statements.start(request, this.open);
     this.open = true;
@@ -92,12 +87,11 @@ export class PostgresControl extends StandardControl implements TransactionContr
     const newLimit = leaseMs !== this.leaseMs;
     // Of several keys, a try could keep some.
     if (keys.length === 1) {
-      this.strays = [...this.strays, ...keys];
-      const tried = await this.sql.run([
-        statements.tryGuards(request, 'session'),
-        ...(newLimit ? [statements.PROTECT] : []),
-      ]);
-      this.strays = this.strays.slice(0, -1);
+      const attempt = [statements.tryGuards(request, 'session'), ...(newLimit ? [statements.PROTECT] : [])];
+      const tried = await this.sql.run(attempt).catch((error: unknown) => {
+        if (this.sql.codeOf(error) !== ABORTED) this.sessionLocks.addStrays(keys);
+        throw error;
+      });
       if (this.isHeld(tried)) return this.tookLate(keys, leaseMs);
       if (waitMs === 0) return 'busy';
     }
@@ -128,35 +122,22 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return super.savepoint(name);
   }
 
-  async keepGuards(keys: readonly string[]): Promise<void> {
-    const earlier = this.keeping;
-    const keeping = (this.keeping =
-      keys.length > 0 ? { backend: undefined, aborted: false, ...earlier, keys } : undefined);
-    const moved = keys.filter((key) => !this.sessionLocks.includes(key));
-    if (!keeping || (earlier && moved.length === 0)) return;
-    const move = [...statements.lockSession(moved), statements.BACKEND];
-    const { rows } = await this.sql.run(move).catch((error: unknown) => {
-      if (this.sql.codeOf(error) !== ABORTED) throw error;
-      keeping.aborted = true;
-      return moved.length > 0 ? this.sql.run([statements.RECOVER, ...move]) : { rows: [] };
-    });
-    keeping.backend = rows[0]?.pid;
-    this.sessionLocks = [...this.sessionLocks, ...moved];
+  keepGuards(keys: readonly string[]): Promise<void> {
+    return this.sessionLocks.keep(keys);
   }
 
   commit(): Promise<boolean> {
-    if (this.sessionLocks.length > 0) return this.commitWithSessionLocks();
+    const { sessionLocks } = this;
+    if (sessionLocks.any || sessionLocks.anyStrays) {
+      return sessionLocks.commit(this.leaseMs).then((stored) => (stored && this.ended(), stored));
+    }
     this.open = false;
     return this.sql.run(['COMMIT']).then(({ command }) => command !== 'ROLLBACK');
   }
 
   async rollback(): Promise<void> {
     if (!this.open) return;
-    const { keeping } = this;
-    // In one message, since a pooler may give the next one to another session.
-    const unlock = statements.unlockSession([...this.unkeptLocks(), ...this.strays]);
-    if (keeping) await this.rollBackAndChain([...unlock, statements.silenceLimit(this.leaseMs)], keeping.backend);
-    else await this.sql.run(['ROLLBACK', ...unlock]);
+    await this.sessionLocks.rollback(this.leaseMs);
     this.ended();
   }
 
@@ -169,48 +150,14 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   protected override afterLeaving(savepoint: string): readonly string[] {
-    if (this.sessionLocks.length === 0 || this.afterLimit.includes(savepoint)) return NONE;
+    if (!this.sessionLocks.any || this.afterLimit.includes(savepoint)) return NONE;
     this.afterLimit = [];
     return [statements.silenceLimit(this.leaseMs), statements.PROTECT];
   }
 
-  private async commitWithSessionLocks(): Promise<boolean> {
-    if (this.keeping?.aborted) return false;
-    // A COMMIT that fails leaves no transaction open, so what can fail is made to fail before it.
-    const chain = ['SET CONSTRAINTS ALL IMMEDIATE', 'COMMIT AND CHAIN', statements.silenceLimit(this.leaseMs)];
-    const end = this.keeping ? chain : ['COMMIT'];
-    try {
-      const { command } = await this.sql.run([...statements.moveToTransaction(this.unkeptLocks()), ...end]);
-      if (command === 'ROLLBACK') return false;
-    } catch (error) {
-      if (this.sql.codeOf(error) === ABORTED) return false;
-      throw error;
-    }
-    this.ended();
-    return true;
-  }
-
-  private async rollBackAndChain(then: readonly string[], backend: unknown): Promise<void> {
-    try {
-      await this.sql.run(['ROLLBACK AND CHAIN', ...then]);
-    } catch (error) {
-      if (this.sql.codeOf(error) !== NO_TRANSACTION) throw error;
-      const { rows } = await this.sql.run(['START TRANSACTION', ...then, statements.BACKEND]);
-      if (rows[0]?.pid === backend) return;
-      throw new Error('After a refused COMMIT, a pooler gave away the session that had the guards.', { cause: error });
-    }
-  }
-
-  private unkeptLocks(): readonly string[] {
-    const kept = new Set(this.keeping?.keys);
-    return this.sessionLocks.filter((key) => !kept.has(key));
-  }
-
   private ended(): void {
-    this.sessionLocks = this.keeping?.keys ?? NONE;
-    this.open = this.keeping !== undefined;
-    this.transactionLocks = this.strays = NONE;
-    this.keeping = undefined;
+    this.open = this.sessionLocks.any;
+    this.transactionLocks = NONE;
   }
 
   /** A chained transaction inherits the modes of the one before it. */
@@ -253,8 +200,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
       return 'held';
     } catch (error) {
       const result = this.explain(error, perhapsLocked);
-      await this.sql.run([...statements.UNDO_WAIT, ...statements.unlockSession(this.strays)]);
-      this.strays = NONE;
+      await this.sessionLocks.unlockStraysAfter(statements.UNDO_WAIT);
       return result;
     }
   }
@@ -263,7 +209,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
     const code = this.sql.codeOf(error);
     if (code === LOCK_TIMEOUT) return 'busy';
     if (code === DEADLOCK) return 'deadlock';
-    if (code !== ABORTED) this.strays = perhapsLocked;
+    if (code !== ABORTED) this.sessionLocks.addStrays(perhapsLocked);
     if (code === CANCELLED) return 'busy';
     throw error;
   }
@@ -285,7 +231,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   private tookLate(keys: readonly string[], leaseMs: number): GuardResult {
-    this.sessionLocks = [...this.sessionLocks, ...keys];
+    this.sessionLocks.add(keys);
     if (leaseMs !== this.leaseMs) this.afterLimit = [];
     this.leaseMs = leaseMs;
     return 'held';

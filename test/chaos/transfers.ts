@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterCommit, withTransaction } from 'locked-transactional';
-import { answerTo } from '../faults/support/scene';
+import { answerTo } from '../support/faults/scene';
 import type { Stack } from '../support/stack';
 import { ACCOUNTS } from './bank';
 import { awaitChildCommits, markChildCommit } from './child-commits';

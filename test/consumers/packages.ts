@@ -10,7 +10,7 @@ async function unitTests(folder: string) {
 
 /** The tests that run on NestJS 12 in the repository. */
 async function nestTests(folder: string) {
-  for (const path of ['nestjs/module', 'support/servers', 'support/shared-servers.ts'])
+  for (const path of ['integrations/nestjs/module', 'support/servers', 'support/shared-servers.ts'])
     copyInto(folder, `test/${path}`);
   const [postgres, redis] = await Promise.all([startServer('postgres'), startServer('redis')]);
   try {

@@ -2,8 +2,8 @@
 import { realpathSync } from 'node:fs';
 import { expect } from 'chai';
 import { withLockedTransaction, withTransaction, type Defaults } from 'locked-transactional';
-import { localPeer } from '../faults/support/scene';
-import { Barrier, failureOf, increment, newCounter, until, untilWaitingAtGuard } from '../races/race';
+import { localPeer } from '../support/faults/scene';
+import { Barrier, failureOf, increment, newCounter, until, untilWaitingAtGuard } from '../support/race';
 import { startPeer, type Peer } from '../support/peer';
 import { buildRelease } from '../support/release';
 import { targets, useStack, type Stack, type StackOptions } from '../support/stack';

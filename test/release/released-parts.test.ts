@@ -2,8 +2,8 @@
 import { expect } from 'chai';
 import { withLockedTransaction, withTransaction, type LockStore } from 'locked-transactional';
 import { conformanceSuite } from 'locked-transactional/testing';
-import { answerTo } from '../faults/support/scene';
-import { Barrier, failureOf, increment, newCounter, SERVERS } from '../races/race';
+import { answerTo } from '../support/faults/scene';
+import { Barrier, failureOf, increment, newCounter, SERVERS } from '../support/race';
 import { requireReleased } from '../support/release';
 import { describeStack, targets, useStack } from '../support/stack';
 

@@ -1,6 +1,6 @@
 import type { GuardResult } from '../../contracts/control';
 import { PropagationError } from '../../errors';
-import type { Grant } from '../../locks/grant';
+import { isNested, type Grant } from '../../locks/grant';
 import { COMMIT_REPLY_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
@@ -41,7 +41,7 @@ export function requestFor(call: Call, tag?: string): CallRequest {
 /** The connection, BEGIN and the guards, for a call that has its keys. If it fails, they are all given back. */
 export async function begin(request: CallRequest): Promise<Scope> {
   const { call } = request;
-  const stopWatching = call.grants.some(({ parent }) => !parent) ? leaveCallersThatEnd(call) : ignore;
+  const stopWatching = call.caller && !call.grants.every(isNested) ? leaveCallersThatEnd(call) : ignore;
   let session: Session | undefined;
   try {
     const hadGrants = call.grants.length > 0;
@@ -70,8 +70,9 @@ export async function begin(request: CallRequest): Promise<Scope> {
     check(call.reliance.grants);
     await sendBegin(request, transaction);
     const predecessor = grants[0]?.terms.predecessor;
-    if (predecessor && !predecessor.raised)
+    if (predecessor && !predecessor.raised) {
       await settlesWithin(new Promise((end) => predecessor.listen(end)), COMMIT_REPLY_MS);
+    }
     if (call.caller) {
       // From here on a guard stands in for the lease, so the lease must have lasted until now.
       const outer = grants.flatMap(({ parent }) => parent ?? []);

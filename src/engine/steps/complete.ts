@@ -16,7 +16,7 @@ export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
   return context.run(async () => {
     let outcome: Outcome<unknown>;
     try {
-      outcome = await performIn(root, call, context, transaction.announce.bind(transaction, 'afterBegin', false));
+      outcome = await performIn(root, call, context, () => transaction.announce('afterBegin'));
       try {
         await commit(root, { workEnded: () => context.end(), commitSent: () => letNextIn(call, root) });
       } finally {

@@ -36,10 +36,12 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     session.giveUpOtherGrants();
     const answer = inTime(transaction, control.commit());
     steps?.commitSent();
-    const guardedElsewhere = relied.filter(({ guard }) => guard !== session);
-    const stored = await keepKeysUntil(guardedElsewhere, answer).catch((error: unknown) => {
+    let stored: boolean;
+    try {
+      stored = await keepKeysUntil(relied, answer, session);
+    } catch (error) {
       failCommit(transaction, error, keeping !== undefined);
-    });
+    }
     if (!stored) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
     transaction.moveTo('committed');
     for (const grant of relied) grant.noteCommitted();

@@ -32,7 +32,7 @@ export class Heartbeat {
   }
 
   stop(): void {
-    this.#timer?.clear();
+    this.#timer = void this.#timer?.clear();
     this.#leaseMs = Infinity;
   }
 

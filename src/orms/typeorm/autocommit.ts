@@ -31,11 +31,13 @@ export function checkStatements(runner: Runner, hostOf: () => DatabaseHost | und
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
   };
-  runner.query = (...args) =>
-    checked(
-      args[0],
-      () => query.apply(runner, args),
-      (other) => other.query(...args),
-    );
-  runner.stream = (...args) => checked(args[0], () => stream.apply(runner, args));
+  Object.assign<Runner, Partial<Runner>>(runner, {
+    query: (...args) =>
+      checked(
+        args[0],
+        () => query.apply(runner, args),
+        (other) => other.query(...args),
+      ),
+    stream: (...args) => checked(args[0], () => stream.apply(runner, args)),
+  });
 }

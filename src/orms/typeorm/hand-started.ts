@@ -19,9 +19,8 @@ const started = new WeakMap<Runner, HandStarted>();
 export function watchRunner(runner: Runner, host: () => DatabaseHost | undefined): void {
   if ('watchedForLocks' in runner) return;
   const { startTransaction } = runner;
-  Object.assign(runner, { watchedForLocks: true });
   checkStatements(runner, host);
-  runner.startTransaction = async (level) => {
+  const startWatched: Runner['startTransaction'] = async (level) => {
     if (runner.isTransactionActive || linkOf(runner)) return startTransaction.call(runner, level);
     if (!started.has(runner)) watchStatements(runner, host);
     const transaction: HandStarted = {
@@ -37,6 +36,7 @@ export function watchRunner(runner: Runner, host: () => DatabaseHost | undefined
     started.set(runner, transaction);
     await startTransaction.call(runner, level);
   };
+  Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched });
 }
 
 function watchStatements(runner: Runner, host: () => DatabaseHost | undefined): void {

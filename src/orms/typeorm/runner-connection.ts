@@ -16,11 +16,17 @@ const EVENTS = {
   afterRollback: ['AfterTransactionRollback', 'afterTransactionRollback'],
 } as const;
 
-/** A connection from the pool. Each transaction on it has a runner of its own. */
-interface Pooled {
-  readonly session: Session;
-  readonly giveBack: () => Promise<void>;
-  stopWatching?: (() => void) | undefined;
+/**
+ * A connection from the pool. Each transaction on it has a runner of its own. As an object literal, V8 would learn to
+ * allocate it in the old generation, where it keeps its whole call from being collected.
+ */
+class Pooled {
+  stopWatching: (() => void) | undefined;
+
+  constructor(
+    readonly session: Session,
+    readonly giveBack: () => Promise<void>,
+  ) {}
 }
 
 /** A query runner whose statements pass the gate of a transaction. */
@@ -43,7 +49,7 @@ export class RunnerConnection implements Connection {
   }
 
   static open(dataSource: DataSource, driver: Driver, runner: Runner, ending?: Ending): RunnerConnection {
-    const pooled = { session: driver.open(runner, ending), giveBack: runner.release.bind(runner) };
+    const pooled = new Pooled(driver.open(runner, ending), runner.release.bind(runner));
     return new RunnerConnection(dataSource, driver, runner, pooled, ending);
   }
 

@@ -19,7 +19,7 @@ export const POLL_MS = 100;
 export const FOREIGN_POLL_MS = 15;
 export const CHANNEL_PREFIX = 'mutex-grant:';
 
-const host = hostname();
+const hostAndPid = `${JSON.stringify(hostname())},${process.pid}`;
 
 export function newProcessId(): string {
   return randomBytes(9).toString('base64url');
@@ -46,11 +46,11 @@ export function waitsKey(name: string): string {
 }
 
 export function ticketText(processId: string, serial: number, { leaseMs, method }: LeaseRequest): string {
-  return `${processId}:${String(serial).padStart(12, '0')}:${leaseMs}|${JSON.stringify([host, process.pid, method])}`;
+  return `${processId}:${String(serial).padStart(12, '0')}:${leaseMs}|[${hostAndPid},${JSON.stringify(method)}]`;
 }
 
 export function leaseMsOf(ticket: string): number {
-  return Number.parseInt(ticket.split(':', 3)[2] ?? '');
+  return Number.parseInt(ticket.slice(ticket.lastIndexOf(':', ticket.indexOf('|')) + 1));
 }
 
 export function leaseValue(ticket: string, grantedAt: number): string {

@@ -3,6 +3,7 @@ import { configure } from '../../api/configure';
 import type { LockEvent } from '../../events';
 import { batchCases } from './batches';
 import { Context } from './case';
+import { childCases } from './children';
 import { hookCases } from './hooks';
 import { lockCases } from './locks';
 import { nestingCases } from './nesting';
@@ -10,7 +11,15 @@ import { savepointCases } from './savepoints';
 import type { ConformanceSubject } from './subject';
 import { transactionCases } from './transactions';
 
-const CASES = { ...lockCases, ...nestingCases, ...transactionCases, ...savepointCases, ...hookCases, ...batchCases };
+const CASES = {
+  ...lockCases,
+  ...nestingCases,
+  ...childCases,
+  ...transactionCases,
+  ...savepointCases,
+  ...hookCases,
+  ...batchCases,
+};
 
 /**
  * Defines, through your test runner's `it`, the tests that every lock store and database adapter must pass.

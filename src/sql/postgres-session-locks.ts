@@ -1,0 +1,111 @@
+import { ABORTED, NO_TRANSACTION } from './postgres-errors';
+import * as statements from './postgres-sql';
+import type { SqlChannel } from './sql-channel';
+
+export const NONE: readonly string[] = [];
+
+/**
+ * The guards that are locks of the session, and the ending of a transaction that has any. While the session has one, a
+ * transaction stays open, since a pooler would otherwise give the session to another client.
+ */
+export class SessionLocks {
+  #held = NONE;
+  /** Keys that a statement which failed half-way may have left locked. */
+  #strays = NONE;
+  #keeping: { keys: readonly string[]; backend: unknown; aborted: boolean } | undefined;
+
+  constructor(private readonly sql: SqlChannel) {}
+
+  get any(): boolean {
+    return this.#held.length > 0;
+  }
+
+  get anyStrays(): boolean {
+    return this.#strays.length > 0;
+  }
+
+  add(keys: readonly string[]): void {
+    this.#held = [...this.#held, ...keys];
+  }
+
+  addStrays(keys: readonly string[]): void {
+    this.#strays = [...this.#strays, ...keys];
+  }
+
+  async unlockStraysAfter(first: readonly string[]): Promise<void> {
+    await this.sql.run([...first, ...statements.unlockSession(without(this.#strays, this.#held))]);
+    this.#strays = this.#strays.filter((key) => this.#held.includes(key));
+  }
+
+  /** See `TransactionControl.keepGuards`. */
+  async keep(keys: readonly string[]): Promise<void> {
+    const earlier = this.#keeping;
+    const keeping = keys.length > 0 ? { backend: undefined, aborted: false, ...earlier, keys } : undefined;
+    this.#keeping = keeping;
+    const moved = without(keys, this.#held);
+    if (!keeping || (earlier && moved.length === 0)) return;
+    const move = [...statements.lockSession(moved), statements.BACKEND];
+    const { rows } = await this.sql.run(move).catch((error: unknown) => {
+      if (this.sql.codeOf(error) !== ABORTED) throw error;
+      keeping.aborted = true;
+      return moved.length > 0 ? this.sql.run([statements.RECOVER, ...move]) : { rows: [] };
+    });
+    keeping.backend = rows[0]?.pid;
+    this.add(moved);
+  }
+
+  /** False if the transaction was aborted, and has yet to be rolled back. */
+  async commit(leaseMs: number): Promise<boolean> {
+    if (this.#keeping?.aborted) return false;
+    // A COMMIT that fails leaves no transaction open, so what can fail is made to fail before it.
+    const chain = ['SET CONSTRAINTS ALL IMMEDIATE', 'COMMIT AND CHAIN', statements.silenceLimit(leaseMs)];
+    const unlock = [
+      ...statements.moveToTransaction(this.#unkept(this.#held)),
+      ...statements.unlockSession(this.#unkept(this.#strays)),
+    ];
+    try {
+      const { command } = await this.sql.run([...unlock, ...(this.#keeping ? chain : ['COMMIT'])]);
+      if (command === 'ROLLBACK') return false;
+    } catch (error) {
+      if (this.sql.codeOf(error) === ABORTED) return false;
+      throw error;
+    }
+    this.#ended();
+    return true;
+  }
+
+  async rollback(leaseMs: number): Promise<void> {
+    const keeping = this.#keeping;
+    // In one message, since a pooler may give the next one to another session.
+    const unlock = statements.unlockSession(this.#unkept([...this.#held, ...this.#strays]));
+    if (keeping) await this.#rollBackAndChain([...unlock, statements.silenceLimit(leaseMs)], keeping.backend);
+    else await this.sql.run(['ROLLBACK', ...unlock]);
+    this.#ended();
+  }
+
+  async #rollBackAndChain(then: readonly string[], backend: unknown): Promise<void> {
+    try {
+      await this.sql.run(['ROLLBACK AND CHAIN', ...then]);
+    } catch (error) {
+      if (this.sql.codeOf(error) !== NO_TRANSACTION) throw error;
+      const { rows } = await this.sql.run(['START TRANSACTION', ...then, statements.BACKEND]);
+      if (rows[0]?.pid === backend) return;
+      throw new Error('After a refused COMMIT, a pooler gave away the session that had the guards.', { cause: error });
+    }
+  }
+
+  #unkept(keys: readonly string[]): readonly string[] {
+    return this.#keeping ? without(keys, this.#keeping.keys) : keys;
+  }
+
+  #ended(): void {
+    const kept = (this.#held = this.#keeping?.keys ?? NONE);
+    this.#strays = this.#strays.filter((key) => kept.includes(key));
+    this.#keeping = undefined;
+  }
+}
+
+function without(keys: readonly string[], others: readonly string[]): string[] {
+  const excluded = new Set(others);
+  return keys.filter((key) => !excluded.has(key));
+}

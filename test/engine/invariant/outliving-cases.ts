@@ -1,0 +1,132 @@
+import { randomBytes } from 'node:crypto';
+import { inspect } from 'node:util';
+import { expect } from 'chai';
+import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { answerTo } from '../../support/faults/scene';
+import { failureOf, increment, incrementIn, newCounter, refuse, Refused, until } from '../../support/race';
+import type { Target } from '../../support/stack';
+import { expectCleanPool } from './support/leftovers';
+import { CHILDREN, LEASE_MS, NEW, prepareSale, type Scene } from './support/scene';
+
+interface Family {
+  propagation?: (typeof CHILDREN)[number];
+  leaseMs?: number;
+  /** The parent's last step. */
+  end?: () => unknown;
+  /** Wraps the child's write. */
+  around?: (write: () => Promise<unknown>) => Promise<unknown>;
+}
+
+export function outlivingCases(scene: Scene, { dialect }: Target): void {
+  const { stack, peer } = scene;
+
+  /** A locked call that ends while its child is between a read and a write. */
+  function startFamily(key: string, { propagation = 'REQUIRES_NEW', leaseMs, end, around }: Family) {
+    const hasRead = scene.barrier();
+    const sell = async () => {
+      const write = await prepareSale(stack, key);
+      await hasRead.pass();
+      await (around ? around(write) : write());
+    };
+    let child!: Promise<string>;
+    const parent = withLockedTransaction({ key, leaseMs }, async () => {
+      child = answerTo(withTransaction({ propagation }, sell));
+      await Promise.race([hasRead.reached, child]);
+      await stack.rows.insert(`${key}:parent`, 1);
+      await end?.();
+    });
+    const expectChildKeepsKey = async () => {
+      const rival = await scene.challenge(key);
+      hasRead.open();
+      expect(await child, "the child's answer").to.equal('done');
+      await rival.expectKeptOut();
+    };
+    return { parent, expectChildKeepsKey };
+  }
+
+  describe('a child that outlives its parent', () => {
+    for (const propagation of CHILDREN) {
+      it(`keeps the key under ${propagation}, while the parent commits and answers`, async () => {
+        const key = await newCounter(stack);
+        const { parent, expectChildKeepsKey } = startFamily(key, { propagation });
+        await parent;
+        expect(await stack.rows.read(`${key}:parent`)).to.equal(1);
+        await expectChildKeepsKey();
+        await expectCleanPool(stack, key);
+      });
+
+      it(`keeps the key under ${propagation}, while the parent rolls back and answers`, async () => {
+        const key = await newCounter(stack);
+        const { parent, expectChildKeepsKey } = startFamily(key, { propagation, end: refuse });
+        expect(await failureOf(parent)).to.be.instanceOf(Refused);
+        // This would wait for the parent's row, or fail on it.
+        await stack.rows.insert(`${key}:parent`, 2);
+        await expectChildKeepsKey();
+        await expectCleanPool(stack, key);
+      });
+
+      it(`re-enters the key under ${propagation}, ahead of a waiting rival`, async () => {
+        const key = await newCounter(stack);
+        const around = (write: () => Promise<unknown>) => withLockedTransaction({ key, waitMs: 5000 }, write);
+        const { parent, expectChildKeepsKey } = startFamily(key, { propagation, around });
+        await parent;
+        await expectChildKeepsKey();
+      });
+
+      it(`keeps the key under ${propagation} if it has sent nothing when the parent ends`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        let child!: Promise<string>;
+        await withLockedTransaction(key, async () => {
+          const write = await prepareSale(stack, key);
+          child = answerTo(withTransaction({ propagation }, () => barrier.pass().then(write)));
+        });
+        const rival = await scene.challenge(key);
+        barrier.open();
+        expect(await child).to.equal('done');
+        await rival.expectKeptOut();
+        await expectCleanPool(stack, key);
+      });
+    }
+
+    it('raises an event that names detach() after a lease, and still keeps the key', async () => {
+      const key = await newCounter(stack);
+      const { parent, expectChildKeepsKey } = startFamily(key, { leaseMs: LEASE_MS });
+      await parent;
+      const holds = () => stack.events.filter(({ type, keys }) => type === 'longHold' && keys.includes(key));
+      await until('a longHold event is raised', () => holds().length > 0);
+      await expectChildKeepsKey();
+      expect(holds()).to.have.length(1);
+      expect(holds()[0]).to.have.property('advice').that.includes('detach()');
+    });
+
+    it("does not keep the parent's key while it waits for one of its own", async () => {
+      const [key, own] = [await newCounter(stack), await newCounter(stack)];
+      const release = await scene.holdInPeer(own);
+      let child!: Promise<string>;
+      await withLockedTransaction(key, async () => {
+        child = answerTo(withLockedTransaction({ key: own, ...NEW }, () => increment(stack, own)));
+        await scene.untilAwaited(own);
+      });
+      expect(await incrementIn(peer, key, { waitMs: 5000 })).to.equal(0);
+      await release();
+      expect([await child, await stack.rows.read(own)]).to.deep.equal(['done', 1]);
+    });
+
+    // MySQL and MariaDB have no deferred constraints.
+    if (dialect !== 'postgres') return;
+
+    it("keeps the key when the server refuses the parent's COMMIT", async () => {
+      const table = `once_${randomBytes(6).toString('hex')}`;
+      await stack.query(`CREATE TABLE ${table} (id integer UNIQUE DEFERRABLE INITIALLY DEFERRED)`);
+      scene.afterTest(() => stack.query(`DROP TABLE ${table}`));
+      const key = await newCounter(stack);
+      const end = () => stack.query(`INSERT INTO ${table} VALUES (1), (1)`);
+      const { parent, expectChildKeepsKey } = startFamily(key, { end });
+      expect(inspect(await failureOf(parent))).to.match(/unique/i);
+      expect(await stack.rows.read(`${key}:parent`)).to.equal(undefined);
+      await expectChildKeepsKey();
+      await expectCleanPool(stack, key);
+    });
+  });
+}

@@ -1,0 +1,97 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect } from 'chai';
+import { configure, detach, withLock, withTransaction } from 'locked-transactional';
+import { prismaDatabase } from 'locked-transactional/prisma';
+import { COUNTER_TABLE, type Dialect } from '../../support/backends/backend';
+import { createClient, type ClientOptions } from '../../support/prisma/client';
+import { databaseUrl, targets } from '../../support/stack';
+
+export type Prisma = ReturnType<typeof createClient>;
+
+export interface Scene {
+  options: ClientOptions;
+  prisma: Prisma;
+  /** A client that the library has never seen. */
+  observer: Prisma;
+  isStored(id: string): Promise<boolean>;
+  /** A configured client that is closed after the test. */
+  open(options?: Partial<ClientOptions>, clientOptions?: object): Prisma;
+  use(client: Prisma, options?: { guard: boolean }): Prisma;
+}
+
+const MAJORS = { prisma: 7, prisma6: 6 } as const;
+const DEFAULT_TARGETS = Object.keys(MAJORS).flatMap((orm) =>
+  (['postgres', 'mariadb'] as const).map((dialect) => ({ orm, dialect })),
+);
+const chosen = targets.filter(({ orm }) => orm in MAJORS);
+
+const TABLES = [
+  COUNTER_TABLE,
+  'CREATE TABLE IF NOT EXISTS prisma_author (id varchar(191) PRIMARY KEY)',
+  'CREATE TABLE IF NOT EXISTS prisma_book (id varchar(191) PRIMARY KEY, author_id varchar(191) NOT NULL)',
+];
+
+/** A `describe` for each Prisma target in TARGETS, or else for both majors on PostgreSQL and MariaDB. */
+export function describePrisma(title: string, define: (scene: Scene) => void, dialects?: Dialect[]): void {
+  for (const { orm, dialect } of chosen.length > 0 ? chosen : DEFAULT_TARGETS) {
+    if (dialects && !dialects.includes(dialect)) continue;
+    describe(`${title}: ${orm} on ${dialect}`, () => {
+      const closers: (() => Promise<unknown>)[] = [];
+      const scene: Scene = {
+        options: { major: MAJORS[orm as keyof typeof MAJORS], dialect, url: '', poolSize: 3 },
+        prisma: undefined,
+        observer: undefined,
+        isStored: async (id) => (await scene.observer.counter.count({ where: { id } })) === 1,
+        open: (options, clientOptions) => scene.use(createClient({ ...scene.options, ...options }, clientOptions)),
+        use(client, options) {
+          const database = prismaDatabase(client, options);
+          const handle = configure({ database });
+          closers.push(() => handle.close().then(() => client.$disconnect()));
+          return database.client;
+        },
+      };
+      before(async function () {
+        this.timeout(600_000);
+        scene.options.url = await databaseUrl(dialect);
+        scene.observer = createClient(scene.options);
+        for (const table of TABLES) await scene.observer.$executeRawUnsafe(table);
+      });
+      beforeEach(() => void (scene.prisma = scene.open()));
+      afterEach(() => Promise.all(closers.splice(0).map((close) => close())));
+      after(() => scene.observer?.$disconnect());
+      define(scene);
+    });
+  }
+}
+
+export const row = (id: string) => ({ data: { id, value: 1 } });
+
+export class Undo extends Error {}
+
+/** Runs the work in a transaction that then rolls back. */
+export async function undone(work: () => PromiseLike<unknown>): Promise<void> {
+  const error = await failureOf(
+    withTransaction(async () => {
+      await work();
+      throw new Undo();
+    }),
+  );
+  if (!(error instanceof Undo)) throw error;
+}
+
+export function failureOf(call: PromiseLike<unknown>): PromiseLike<Error & Record<string, unknown>> {
+  return call.then(
+    () => expect.fail('The call should have been rejected.'),
+    (error) => error,
+  );
+}
+
+export function isLocked(key: string): Promise<boolean> {
+  return detach(() => withLock({ key, waitMs: 0, onBusy: () => true }, () => false));
+}
+
+export async function until(state: string, isReached: () => unknown): Promise<void> {
+  for (const deadline = Date.now() + 10_000; !(await isReached()); await sleep(5)) {
+    if (Date.now() > deadline) expect.fail(`Gave up waiting until ${state}.`);
+  }
+}
