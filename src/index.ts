@@ -30,4 +30,4 @@ export type {
   TransactionControl,
 } from './contracts/control';
 export type { Completion, Connection, Database, DatabaseHost, TransactionLink } from './contracts/database';
-export { detach } from './engine/storage';
+export { detach } from './api/detach';

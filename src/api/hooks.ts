@@ -16,7 +16,9 @@ function register(kind: HookKind, hook: Hook): void {
   const report = hookReporter(kind);
   const watch = (result: unknown): void => void (isThenable(result) && result.then(undefined, report));
   if (kind === 'beforeCommit') return scope ? undefined : watch(hook());
-  const outside = new Context(context, undefined, scope?.transaction.database.resource);
+  // The method may still be running, and relying on the keys that it has lost.
+  const caller = scope ? context?.callerOf(scope.transaction) : context;
+  const outside = new Context(caller, undefined, scope?.transaction.database.resource);
   outside.end();
   try {
     watch(outside.run(() => runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));

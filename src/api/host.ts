@@ -4,7 +4,7 @@ import { autocommit } from '../engine/autocommit';
 import type { Configuration } from '../engine/configuration';
 import { Context } from '../engine/context';
 import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
-import { admitForeignWrite } from '../engine/statement-rules';
+import { admitForeignRead, admitForeignWrite } from '../engine/statement-rules';
 import { dispatch } from './invoke';
 
 /** What one configuration offers its ORM adapter. */
@@ -29,10 +29,14 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       const outer = plan.propagation === 'REQUIRES_NEW' && current() ? Context.current() : undefined;
       return dispatch(plan) as Promise<T>;
     },
-    adopt: (connection, fresh) => adopt(configuration, connection, fresh),
+    adopt: (connection, fresh, snapshotAt = -Infinity) => adopt(configuration, connection, fresh ? Infinity : snapshotAt),
     foreignWrite(transaction) {
       const context = Context.current();
       if (context) for (const grant of context.relied) admitForeignWrite(context, grant, transaction);
+    },
+    foreignRead(snapshot) {
+      const context = Context.current();
+      return context && admitForeignRead(context, context.relied, configuration.database, snapshot);
     },
   };
 }

@@ -1,6 +1,6 @@
 import type { Call } from '../engine/call';
 import { Context } from '../engine/context';
-import { setReadBarrier } from '../engine/statement-rules';
+import { setReadBarrier, type ReadBarrier } from '../engine/statement-rules';
 import { letNextIn, performIn, runAfterHooks, timedOut } from '../engine/steps/complete';
 import { commit, rollBack } from '../engine/transaction/completion';
 import type { Scope } from '../engine/transaction/scope';
@@ -28,6 +28,7 @@ export class Batch {
   #endedAt = Infinity;
   #takesMore = true;
   #hasWork = false;
+  #wroteOutside = false;
   #memberDone = deferred();
 
   constructor(
@@ -56,7 +57,7 @@ export class Batch {
         await commit(root, { workEnded: ignore, commitSent: () => letNextIn(call, root) });
         return { failed: false, value: undefined };
       } catch (error) {
-        await rollBack(transaction, error);
+        await rollBack(root, error);
         return failure(error);
       }
     });
@@ -136,6 +137,7 @@ export class Batch {
       if (!this.#takesMore || members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
       // A key that a member has added would block others, and later members, for the rest of the batch.
       if (!root.healthy || root.grants.late.length > 0) return;
+      if (this.#wroteOutside && (await this.#keepsSnapshot())) return;
       // Nobody is passed over.
       if (queue.nextRequest?.tag !== this.tag) return;
       this.#memberDone = deferred();
@@ -147,26 +149,42 @@ export class Batch {
     }
   }
 
-  /** Other connections do not see what earlier members wrote until the batch commits. */
-  #barrierFor({ plan }: Call, member: Member): (scope: Scope | undefined, reads: () => boolean) => Wait {
+  #keepsSnapshot(): Promise<boolean> {
+    const { root } = this;
+    return root.unlessAborted(root.exclusive(() => root.transaction.control.keepsSnapshot()));
+  }
+
+  /** Other connections do not see what earlier members wrote, and the batch's snapshot misses what those store. */
+  #barrierFor(call: Call, member: Member): ReadBarrier {
     const first = !this.#hasWork;
-    const { method, keys } = plan;
-    const stale = (): PropagationError =>
-      new PropagationError(
-        `${method} runs in a batch, and a statement outside its transaction (REQUIRES_NEW, NOT_SUPPORTED) would not ` +
-          `see what earlier calls wrote under ${quote(keys[0])}. Read in the method's own transaction, or set batch: false.`,
-        { key: keys[0] },
-      );
+    let hasOwnSnapshot = call === this.leader;
     return (scope, reads) => {
-      if (scope?.transaction === member.transaction || !reads()) return undefined;
+      if (scope?.transaction === member.transaction) {
+        if (hasOwnSnapshot || !reads()) return undefined;
+        hasOwnSnapshot = !this.#wroteOutside;
+        return hasOwnSnapshot ? undefined : refuseSnapshot(call, scope);
+      }
+      this.#wroteOutside = true;
+      if (!reads()) return undefined;
       // The next member probably does the same, and can then be the first of a batch too.
       this.#takesMore = false;
       if (first) return undefined;
-      if (member.underWay) throw stale();
-      return this.#ended.promise.then(async () => {
-        if (!scope || scope.transaction.startedAt > this.#endedAt) return;
-        if (await scope.exclusive(() => scope.transaction.control.keepsSnapshot())) throw stale();
-      });
+      if (member.underWay) throw stale(call);
+      return this.#ended.promise.then(() =>
+        scope && scope.transaction.startedAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined,
+      );
     };
   }
+}
+
+async function refuseSnapshot(call: Call, scope: Scope): Promise<void> {
+  if (await scope.exclusive(() => scope.transaction.control.keepsSnapshot())) throw stale(call);
+}
+
+function stale({ plan: { method, keys } }: Call): PropagationError {
+  return new PropagationError(
+    `${method} runs in a batch, and also outside its transaction (REQUIRES_NEW, NOT_SUPPORTED), so a read would miss ` +
+      `what was written under ${quote(keys[0])}. Read first, in the method's own transaction, or set batch: false.`,
+    { key: keys[0] },
+  );
 }

@@ -9,6 +9,8 @@ export interface Database {
   readonly resource: object;
   /** Equal for resources that lead to one database, whose guards would wait for each other. */
   readonly address?: string | undefined;
+  /** The same as the server tells it, where the settings may be hidden. `null` until the first transaction. */
+  readonly identity?: string | null | undefined;
   /** True where only one transaction can be open at a time, as in SQLite. */
   readonly singleConnection?: boolean;
   /** The level that the ORM's settings give a transaction that names none. */
@@ -40,9 +42,11 @@ export interface DatabaseHost {
   /** Runs the ORM's own transaction call: a new transaction, or a savepoint in the current or given one. */
   transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>): Promise<T>;
   /** Takes charge of the locks and hooks of a transaction that the user began, and will end. `fresh`: it has run nothing. */
-  adopt(connection: Connection, fresh: boolean): AdoptedTransaction;
+  adopt(connection: Connection, fresh: boolean, snapshotAt?: number): AdoptedTransaction;
   /** Reports a write in a transaction that the library knows nothing of. Throws if a lock would end before it. */
   foreignWrite(transaction: ForeignTransaction): void;
+  /** Reports a read in such a transaction. Rejects if it could miss what a lock's last holder wrote. */
+  foreignRead(snapshot: Snapshot): Promise<void> | undefined;
 }
 
 /** A statement outside the library's transactions. */
@@ -50,6 +54,8 @@ export interface AutocommitStatement<T> {
   writes(): boolean;
   /** False only if the rows that exist cannot affect it, as with a plain INSERT. */
   reads(): boolean;
+  /** Whether it is the COMMIT of a transaction that the user began. */
+  commits?(): boolean;
   /** Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. */
   send(admit: () => Promise<void>): Promise<T>;
   /** Sends it in a transaction that the library has begun for it. Leave it out if the statement cannot run in one. */
@@ -71,6 +77,21 @@ export interface ForeignTransaction {
   readonly open: boolean;
 }
 
+/** What a transaction's reads can see. */
+export interface Snapshot {
+  /** The `performance.now()` of its first statement, or `Infinity`. */
+  readonly snapshotAt: number;
+  /** Whether its reads miss what has been committed since. */
+  keepsSnapshot(): Promise<boolean>;
+}
+
+/** A savepoint that the user sets by hand. Call it after a rollback to that. */
+export interface Mark {
+  (): void;
+  /** Call this after its release. */
+  release?(): void;
+}
+
 /** A transaction, as an adapter sees it. */
 export interface TransactionLink {
   readonly connection: Connection;
@@ -87,8 +108,10 @@ export interface TransactionLink {
   ): Promise<T>;
   /** The connection has broken. */
   broken(cause: unknown): void;
-  /** The user is about to set a savepoint by hand. Call the result after a rollback to it. */
-  mark(): () => void;
+  /** A statement has failed after `send` had resolved, as a stream can. */
+  failedLate(error: unknown): void;
+  /** The user is about to set a savepoint by hand. */
+  mark(): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */
   restoreGuards(): Promise<void>;
 }
@@ -108,10 +131,15 @@ export interface Connection {
   readonly control: TransactionControl;
   /** True while a stream has the connection, so that no other statement would be answered. */
   readonly streaming?: boolean;
+  /** While `streaming`, where that hides the end of the session: asks on another connection if it has its guards. */
+  guardsStand?(): Promise<boolean> | undefined;
   /** Called once, before anything else is sent. */
   bind(link: TransactionLink): void;
-  /** Tells the ORM's listeners of a transaction or a savepoint. Returns a promise only if there are any. */
-  announce?(moment: Moment, savepoint: boolean): Promise<void> | undefined;
+  /**
+   * Tells the ORM's listeners of a transaction or a savepoint. Returns a promise only if there are any.
+   * `handedOn`: the session has gone to other work, so their statements need another.
+   */
+  announce?(moment: Moment, savepoint: boolean, handedOn?: boolean): Promise<void> | undefined;
   /** Cancels the statement that is running. */
   interrupt?(): Promise<void>;
   /**

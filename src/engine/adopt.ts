@@ -15,13 +15,13 @@ import { Transaction } from './transaction/transaction';
 import { TransactionGrants } from './transaction/transaction-grants';
 
 /** Gives a transaction that the user began the same ending as any other, when the user asks for it. */
-export function adopt(configuration: Configuration, connection: Connection, fresh: boolean): AdoptedTransaction {
+export function adopt(configuration: Configuration, connection: Connection, snapshotAt: number): AdoptedTransaction {
   const { database } = configuration;
   const reporter = new Reporter(internalPlan(configuration, 'orm', 'a transaction started by hand', ignore));
   const grants = new TransactionGrants(NO_GRANTS);
   const transaction = new Transaction(database, new Session(database, connection), grants, reporter.hookFailed);
   const root = Gate.open(transaction);
-  if (!fresh) transaction.touch();
+  transaction.touch(snapshotAt);
   configuration.calls.add();
   let ending: Promise<Outcome<unknown>> | undefined;
   const finish = async (attempt: () => Promise<void>): Promise<Outcome<unknown>> => {
@@ -31,7 +31,7 @@ export function adopt(configuration: Configuration, connection: Connection, fres
     const outcome = await context.run(() =>
       attempt().then(
         (): Outcome<unknown> => ({ failed: false, value: undefined }),
-        (error: unknown) => rollBack(transaction, error).then(() => failure(error)),
+        (error: unknown) => rollBack(root, error).then(() => failure(error)),
       ),
     );
     context.end();

@@ -1,5 +1,6 @@
 import type { AutocommitStatement, TransactionLink } from '../contracts/database';
 import type { Grant } from '../locks/grant';
+import { NO_GRANTS } from '../locks/reliance';
 import { deferred } from '../support/promises';
 import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
 import { Context } from './context';
@@ -7,7 +8,7 @@ import { check, confirm, keepKeysUntil } from './invariant';
 import { internalPlan } from './plan';
 import { realTransactions } from './provider';
 import { run } from './runner';
-import { awaitFreshness } from './statement-rules';
+import { awaitFreshness, checkLeases } from './statement-rules';
 
 const admitted = (): Promise<void> => Promise.resolve();
 
@@ -54,14 +55,17 @@ async function sendChecked<T>(
   statement: AutocommitStatement<T>,
 ): Promise<T> {
   const answered = deferred();
+  let relied = NO_GRANTS;
   try {
-    return await statement.send(async () => {
+    const result = await statement.send(async () => {
       await awaitFreshness(context.relied, database, undefined, () => statement.reads());
       await confirm(context.relied, statement.writes());
-      const { relied } = context;
-      check(relied);
+      check((relied = context.relied));
+      checkLeases(context, database);
       void keepKeysUntil(relied, answered.promise);
     });
+    if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
+    return result;
   } finally {
     answered.resolve();
   }

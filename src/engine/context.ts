@@ -84,6 +84,11 @@ export class Context {
     return this.#call && (test?.(this.#call) ?? true) ? this : this.#outer?.findContext(test);
   }
 
+  /** The nearest context around this one that is not in the transaction. */
+  callerOf(transaction: Transaction): Context | undefined {
+    return this.scopeIn(transaction) ? this.#outer?.callerOf(transaction) : this;
+  }
+
   findCall(test?: (call: RunningCall) => boolean): RunningCall | undefined {
     const context = this.findContext(test);
     return context && context.#call;

@@ -1,17 +1,21 @@
-import type { Completion, Connection, TransactionLink } from '../contracts/database';
+import type { Completion, Connection, Mark, TransactionLink } from '../contracts/database';
 import { isNested } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
 import type { Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
-import { admitWrite, awaitFreshness } from './statement-rules';
+import { admitStatement, awaitFreshness } from './statement-rules';
+import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, STATEMENT_FAILED } from './transaction/scope';
 import type { Transaction } from './transaction/transaction';
+
+const never = (): boolean => false;
 
 /** What every statement of a transaction passes, one at a time. It is the transaction as its adapter sees it. */
 export class Gate implements TransactionLink {
   readonly connection: Connection;
   readonly #root: Scope;
+  #handSet: HandSetSavepoints | undefined;
 
   private constructor(root: Scope) {
     this.#root = root;
@@ -37,7 +41,7 @@ export class Gate implements TransactionLink {
   async statement<T>(
     send: () => PromiseLike<T>,
     outside: () => PromiseLike<T>,
-    writes?: () => boolean,
+    writes = never,
     reads?: () => boolean,
   ): Promise<T> {
     const { transaction } = this.#root;
@@ -54,6 +58,7 @@ export class Gate implements TransactionLink {
         if (scope.live) {
           check(context?.relied ?? NO_GRANTS);
           scope.noteStatement();
+          this.#handSet?.noteStatement(context, writes);
           const sentAt = performance.now();
           try {
             const result = await send();
@@ -77,25 +82,28 @@ export class Gate implements TransactionLink {
     this.#root.transaction.session.broken(cause);
   }
 
-  mark(): () => void {
-    const { hooks, effective } = this.scope;
-    const { size } = hooks;
-    const liftRollbackOnly = effective.rememberRollbackOnly();
-    return () => {
-      hooks.dropFrom(size);
-      liftRollbackOnly();
-    };
+  failedLate(error: unknown): void {
+    const { transaction } = this.#root;
+    const fault = transaction.control.classify(error);
+    if (transaction.open && fault !== 'other') this.#noteFailure(error, -Infinity);
+  }
+
+  mark(): Mark {
+    return (this.#handSet ??= new HandSetSavepoints()).add(this.scope, Context.current());
   }
 
   restoreGuards(): Promise<void> {
     return this.#root.exclusive(() => this.#root.transaction.restoreGuards());
   }
 
-  #admit(context: Context, scope: Scope, inside: boolean, writes?: () => boolean, reads?: () => boolean): Wait {
+  #admit(context: Context, scope: Scope, inside: boolean, writes: () => boolean, reads?: () => boolean): Wait {
     const { relied } = context;
-    if (writes && relied !== scope.grants.reliedAtStart) admitWrite(context, scope, inside, writes);
-    if (!relied.some(isNested)) return undefined;
-    return awaitFreshness(relied, scope.transaction.database, scope, reads ?? (() => !writes?.()));
+    const foreign = relied !== scope.grants.reliedAtStart;
+    if (!foreign && !relied.some(isNested)) return undefined;
+    reads ??= () => !writes();
+    const admitted = foreign ? admitStatement(context, scope, inside, writes, reads) : undefined;
+    const fresh = (): Wait => awaitFreshness(relied, scope.transaction.database, scope, reads);
+    return admitted ? admitted.then(fresh) : fresh();
   }
 
   #noteFailure(error: unknown, sentAt: number): void {

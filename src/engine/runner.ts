@@ -2,17 +2,19 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { BusyError } from '../contracts/options';
 import { LockAcquireError, LockQueueFullError, LockTimeoutError } from '../errors';
 import { NO_GRANTS, Reliance } from '../locks/reliance';
-import { failure, type Outcome } from '../support/promises';
+import { failure, ignore, type Outcome } from '../support/promises';
 import { Call } from './call';
+import type { Configuration } from './configuration';
 import { Context } from './context';
 import type { Gate } from './gate';
-import type { CallPlan } from './plan';
+import { internalPlan, type CallPlan } from './plan';
 import { actionFor, type Action } from './propagation';
-import type { TransactionProvider } from './provider';
+import { realTransactions, type TransactionProvider } from './provider';
 import { retryDelay } from './retry';
 import { runAfterHooks } from './steps/complete';
 import { join, joinInSavepoint } from './steps/join';
 import { withoutTransaction } from './steps/without-transaction';
+import { detach } from './storage';
 import type { Scope } from './transaction/scope';
 
 /** Every decorator, function, ORM and integration comes through here. It always rejects, and never throws. */
@@ -35,6 +37,7 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
         around = scopeAround(plan, caller);
       }
       const action = actionFor(plan.propagation ?? 'SUPPORTS', around !== undefined, plan.method);
+      if (!around && mustIdentify(plan, caller)) await identify(configuration);
       const call = new Call(plan, caller, reliance);
       let outcome: Outcome<unknown>;
       try {
@@ -73,6 +76,16 @@ export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope 
   if (plan.propagation || scope?.live) return scope;
   // A lock alone starts no transaction, and lasts as long as whichever one it is taken in.
   return plan.given.database === undefined ? caller?.scopes.findLast(({ live }) => live)?.effective : undefined;
+}
+
+/** Before it takes a key, a call must know whether a transaction around it is in its own database. */
+function mustIdentify({ configuration, keys }: CallPlan, caller: Context | undefined): boolean {
+  if (!caller || keys.length === 0 || configuration.database.identity !== null) return false;
+  return caller.transactions().some(({ transaction }) => transaction.database.identity);
+}
+
+function identify(configuration: Configuration): Promise<unknown> {
+  return detach(() => run(internalPlan(configuration, 'statement', 'a first connection', ignore), realTransactions));
 }
 
 function isBusy(error: unknown): error is BusyError {

@@ -1,7 +1,7 @@
 // A grant that stands is not enough: a write must commit within it, and a read must see all work done before it.
-import type { Database, ForeignTransaction } from '../contracts/database';
-import { PropagationError } from '../errors';
-import type { Grant } from '../locks/grant';
+import type { Database, ForeignTransaction, Snapshot } from '../contracts/database';
+import { PropagationError, StaleSnapshotError } from '../errors';
+import { leaseLost, type Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
@@ -43,7 +43,7 @@ export function outlastingWrite(call: RunningCall, key = call.plan.keys[0] ?? ca
 
 /** A write in a transaction that does not keep the grant. One that is younger may still end in time. */
 export function admitForeignWrite(context: Context, grant: Grant, transaction: ForeignTransaction): void {
-  const call = context.findCall(({ plan }) => plan.keys.includes(grant.key)) ?? context.findCall();
+  const call = takerOf(grant, context);
   if (!call) return;
   if (transaction.startedAt < Math.max(grant.root.since, call.joined ? 0 : call.startedAt)) {
     throw outlastingWrite(call, grant.key);
@@ -51,14 +51,63 @@ export function admitForeignWrite(context: Context, grant: Grant, transaction: F
   call.noteWriteIn(transaction);
 }
 
+/** A read in a transaction that does not keep the grants, and whose snapshot may be older than one of them. */
+export function admitForeignRead(
+  context: Context,
+  grants: readonly Grant[],
+  database: Database,
+  snapshot: Snapshot,
+): Promise<void> | undefined {
+  const younger = grants.find(
+    (grant) =>
+      grant.root.since > snapshot.snapshotAt &&
+      isSameDatabase(grant.database, database) &&
+      !takerOf(grant, context)?.plan.settings.allowStaleSnapshot,
+  );
+  if (!younger) return undefined;
+  const { key } = younger;
+  const message =
+    `${takerOf(younger, context)?.plan.method} reads in a transaction whose snapshot is older than its lock on ` +
+    `${quote(key)}, so it would not see what the last holder wrote. Read in the call's own transaction, run the ` +
+    "other with isolation 'READ COMMITTED', or set allowStaleSnapshot.";
+  return snapshot.keepsSnapshot().then((keeps) => {
+    if (keeps) throw new StaleSnapshotError(message, { key });
+  });
+}
+
 /** `inside`: the code is in the scope's transaction, and did not merely get hold of its manager. */
-export function admitWrite(context: Context, scope: Scope, inside: boolean, writes: () => boolean): void {
+export function admitStatement(
+  context: Context,
+  scope: Scope,
+  inside: boolean,
+  writes: () => boolean,
+  reads: () => boolean,
+): Wait {
   const { transaction, grants } = scope;
-  for (const grant of context.relied) {
-    if (grants.reliesOn(grant.key) || !writes()) continue;
+  const { database, control, snapshotAt } = transaction;
+  const foreign = context.relied.filter(({ key }) => !grants.reliesOn(key));
+  if (foreign.length === 0) return undefined;
+  for (const grant of writes() ? foreign : []) {
     // A key of another database lasts until the outermost transaction there ends.
-    if (inside && !isSameDatabase(grant.database, transaction.database)) continue;
+    if (inside && !isSameDatabase(grant.database, database)) continue;
     admitForeignWrite(context, grant, transaction);
     transaction.relyOn(grant);
   }
+  const keepsSnapshot = (): Promise<boolean> =>
+    scope.exclusive(() => control.keepsSnapshot()).catch((error: unknown) => scope.live && Promise.reject(error));
+  return reads() ? admitForeignRead(context, foreign, database, { snapshotAt, keepsSnapshot }) : undefined;
+}
+
+/** A lock alone may have joined a transaction of another database. In its own, it has nothing but its lease. */
+export function checkLeases(context: Context, database: Database): void {
+  for (const grant of context.relied) {
+    const lost = grant.root.terms.lease?.lost;
+    if (!lost?.raised || grant.findGuard(database) || isSameDatabase(grant.root.database, database)) continue;
+    const taker = context.findCall(({ plan }) => plan.keys.includes(grant.key));
+    if (taker?.plan.configuration.database.resource === database.resource) throw leaseLost(grant.key, lost.reason);
+  }
+}
+
+function takerOf({ key }: Grant, context: Context): RunningCall | undefined {
+  return context.findCall(({ plan }) => plan.keys.includes(key)) ?? context.findCall();
 }

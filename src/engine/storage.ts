@@ -28,7 +28,7 @@ export function runWithValue<Result>(value: unknown, work: () => Result): Result
   return inUse.run(value, work);
 }
 
-/** Runs `work` with no transaction and no lock, as if it were called from outside. */
+/** Runs `work` outside any context. */
 export function detach<T>(work: () => T): T {
   // Not undefined, which would send the search on to a former storage.
   return inUse.run(false, work);

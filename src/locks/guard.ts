@@ -12,5 +12,6 @@ export interface Guard {
 
 /** Whether the guards of the two would wait for each other. */
 export function isSameDatabase(one: Database, other: Database): boolean {
-  return one.resource === other.resource || (one.address !== undefined && one.address === other.address);
+  if (one.resource === other.resource) return true;
+  return Boolean((one.address && one.address === other.address) || (one.identity && one.identity === other.identity));
 }

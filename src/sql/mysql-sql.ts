@@ -7,14 +7,15 @@ const WAIT_TIMEOUT = '@locked_transactional_wait_timeout';
 /** The largest `wait_timeout` that every platform takes. */
 const MAX_SILENCE_SECONDS = 2_147_483;
 
-const ROLLS_BACK_ON_TIMEOUT = '@@innodb_rollback_on_timeout + 0 AS rolls_back';
-export const READ_SETTINGS = `SELECT ${ROLLS_BACK_ON_TIMEOUT}`;
+/** The end of a UUID names the machine, which a container's host name may not. */
+const IDENTITY = "CONCAT_WS(':', @@hostname, @@port, @@server_id, RIGHT(UUID(), 12), DATABASE()) AS identity";
+export const READ_SETTINGS = `SELECT ${IDENTITY}, @@innodb_rollback_on_timeout + 0 AS rolls_back`;
 /** MySQL 8 knows only the first name, and MariaDB 10 only the second. */
 export const READ_ISOLATION = "SHOW SESSION VARIABLES WHERE Variable_name IN ('transaction_isolation', 'tx_isolation')";
 
 /** Part of the format. Named locks are server-wide and 64 characters at most, so the database is hashed in. */
-function lockName(key: string): string {
-  return `SHA2(CONCAT(IFNULL(${DATABASE}, ''), ':', '${keyDigest(key).toString('hex')}'), 256)`;
+function lockName(key: string, database = DATABASE): string {
+  return `SHA2(CONCAT(IFNULL(${database}, ''), ':', '${keyDigest(key).toString('hex')}'), 256)`;
 }
 
 /** The server ends a session that stays silent for a lease, which frees the guards of a frozen holder. */
@@ -41,7 +42,12 @@ export function takeGuards({ keys, waitMs }: GuardRequest): string {
   const spent = keys.length > 1 ? ' - TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) / 1e6' : '';
   const timeout = waitMs > 0 ? `${Math.ceil(waitMs / 1000)} /*M! * 0 + GREATEST(0, ${waitMs / 1000}${spent}) */` : '0';
   const misses = keys.map((key) => `WHEN IFNULL(GET_LOCK(${lockName(key)}, ${timeout}), 0) = 0 THEN 0`);
-  return `SELECT ${hint}CASE ${misses.join(' ')} ELSE 1 END AS held, ${ROLLS_BACK_ON_TIMEOUT}`;
+  return `SELECT ${hint}CASE ${misses.join(' ')} ELSE 1 END AS held, CONNECTION_ID() AS session_id`;
+}
+
+/** For another session than the holder's. */
+export function findHolder(key: string): string {
+  return `SELECT IS_USED_LOCK(${lockName(key, 'DATABASE()')}) AS session_id`;
 }
 
 /** Releasing a name that the session does not hold does nothing. With no lease left, the session is as it was found. */

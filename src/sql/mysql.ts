@@ -19,6 +19,8 @@ export { isMysqlConflict } from './mysql-errors';
 export interface MysqlHints {
   /** The server's innodb_rollback_on_timeout. While it is unknown, a timeout is taken for a rollback. */
   rollsBackOnTimeout?: boolean;
+  /** See `Database.identity`. */
+  identity?: string;
 }
 
 /**
@@ -31,6 +33,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   /** Set while the session's wait_timeout is a lease. */
   private leaseMs: number | undefined;
   private kept: readonly string[] = [];
+  private sessionId = '';
 
   constructor(
     sql: SqlChannel,
@@ -44,9 +47,9 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   async begin(request: BeginRequest): Promise<GuardResult> {
-    const result = request.guard ? await this.guard(request.guard) : 'held';
+    if (this.hints.identity === undefined) await this.readSettings();
+    const result = request.guard ? await this.attempt(request.guard, true) : 'held';
     if (result !== 'held') return result;
-    if (this.hints.rollsBackOnTimeout === undefined) await this.select(statements.READ_SETTINGS);
     const start = statements.start(request, this.open);
     this.open = true;
     if (start.length === 0) return 'held';
@@ -55,7 +58,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return 'held';
   }
 
-  guard(request: GuardRequest): Promise<GuardResult> {
+  async guard(request: GuardRequest): Promise<GuardResult> {
+    if (this.hints.identity === undefined) await this.readSettings();
     return this.attempt(request, true);
   }
 
@@ -102,6 +106,13 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     await this.sql.run([PING]);
   }
 
+  /** Asks through another session. */
+  async guardsStand(other: SqlChannel): Promise<boolean> {
+    const [key] = this.held;
+    if (key === undefined) return true;
+    return String((await other.run([statements.findHolder(key)])).rows[0]?.session_id) === this.sessionId;
+  }
+
   classify(error: unknown): Fault {
     return classify(error, this.sql.codeOf(error), this.hints.rollsBackOnTimeout ?? true);
   }
@@ -117,7 +128,9 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.held = [...held, ...keys];
     let result: GuardResult | undefined;
     try {
-      result = Number((await this.select(statements.takeGuards({ ...request, keys })))?.held) === 1 ? 'held' : 'busy';
+      const [row] = (await this.sql.run([statements.takeGuards({ ...request, keys })])).rows;
+      this.sessionId = String(row?.session_id);
+      result = Number(row?.held) === 1 ? 'held' : 'busy';
       return result;
     } catch (error) {
       result = explainWait(this.sql.codeOf(error));
@@ -142,9 +155,9 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.leaseMs = leaseMs;
   }
 
-  private async select(sql: string): Promise<Record<string, unknown> | undefined> {
-    const [row] = (await this.sql.run([sql])).rows;
+  private async readSettings(): Promise<void> {
+    const [row] = (await this.sql.run([statements.READ_SETTINGS])).rows;
     this.hints.rollsBackOnTimeout = Number(row?.rolls_back) !== 0;
-    return row;
+    this.hints.identity = String(row?.identity);
   }
 }

@@ -1,40 +1,58 @@
-// What the text of a user's statement says about it. A function that it calls can still do anything.
+// What the text of a user's SQL says about it. A function that it calls can still do anything.
 
-const COMMENTS = String.raw`^(?:\s|\(|/\*.*?\*/|--[^\n]*\n)*`;
+/** MySQL runs what is in `/*!`, and to PostgreSQL a `#` within a line is an operator. */
+const COMMENT = String.raw`/\*(?!M?!).*?\*/|/\*M?!\d*|--[^\n]*|(?<=^|[;\n])[ \t]*#[^\n]*`;
+const QUOTED_NAME = '"[^"]*"|`[^`]*`' + String.raw`|(?<!\w)(\$\w*\$).*?\1`;
+/** A backslash escapes a quote on some servers only, so the text is read both ways. */
+const NOISE = [`'[^']*'`, String.raw`'(?:[^'\\]|\\.)*'`].map(
+  (literal) => new RegExp(`${literal}|${QUOTED_NAME}|${COMMENT}`, 'gs'),
+);
 
-function startingWith(pattern: string): RegExp {
-  return new RegExp(COMMENTS + pattern, 'is');
+const CHANGE = '(?:insert|update|delete|merge|replace|upsert)';
+const WRITE = new RegExp(
+  String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\W+analy[sz]e|set\s+statement)\b.*\b${CHANGE}\b)` +
+    String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic)\b|^copy\b(?!.*\bto\b)`,
+  'is',
+);
+const QUERY_OR_CHANGE = /^(?:select|insert|update|delete|merge|replace|with|values|table|set\s+local)\b/i;
+const INSERT = /^insert\b/i;
+const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
+const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
+const COMMIT = /^commit\b/i;
+const ROLLBACK = /^rollback\b/i;
+const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
+
+/** Each from its first word, without comments and quoted text. */
+function statementsIn(sql: string): string[] {
+  return NOISE.slice(0, sql.includes('\\') ? 2 : 1)
+    .flatMap((noise) => sql.replace(noise, ' ').split(';'))
+    .map((statement) => statement.replace(/^[\s(]+/, ''))
+    .filter((statement) => statement !== '');
 }
 
-const WRITE = startingWith(String.raw`(?:with\b.*)?\b(?:insert|update|delete|merge|replace|upsert|truncate|call)\b`);
-const QUERY_OR_CHANGE = startingWith(String.raw`(?:select|insert|update|delete|merge|replace|with|values|table)\b`);
-const INSERT = startingWith(String.raw`insert\b`);
-const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
-const QUOTED = /'[^']*'|"[^"]*"|`[^`]*`/g;
-const CONTROL = startingWith(
-  String.raw`(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)`,
-);
-const ROLLBACK = startingWith(String.raw`rollback\b`);
-const ROLLBACK_TO_SAVEPOINT = startingWith(String.raw`rollback\s+(?:(?:work|transaction)\s+)?to\b`);
-
 export function isWrite(sql: string): boolean {
-  return WRITE.test(sql);
+  return statementsIn(sql).some((statement) => WRITE.test(statement));
 }
 
 /** Whether the rows that exist can affect it. */
 export function isRead(sql: string): boolean {
-  return INSERT.test(sql) ? LOOKS_AT_ROWS.test(sql.replace(QUOTED, '')) : !CONTROL.test(sql);
+  return statementsIn(sql).some((each) => (INSERT.test(each) ? LOOKS_AT_ROWS.test(each) : !CONTROL.test(each)));
 }
 
 /** Unlike VACUUM, DDL or a procedure, it means the same in a transaction of its own. */
 export function fitsInTransaction(sql: string): boolean {
-  return QUERY_OR_CHANGE.test(sql);
+  return statementsIn(sql).every((statement) => QUERY_OR_CHANGE.test(statement));
+}
+
+export function isCommit(sql: string): boolean {
+  return statementsIn(sql).some((statement) => COMMIT.test(statement));
 }
 
 export function isRollback(sql: string): boolean {
-  return ROLLBACK.test(sql);
+  return statementsIn(sql).every((statement) => ROLLBACK.test(statement));
 }
 
+/** Asked of every statement, so most are not parsed. */
 export function undoesSavepoint(sql: string): boolean {
-  return ROLLBACK_TO_SAVEPOINT.test(sql);
+  return /rollback/i.test(sql) && statementsIn(sql).some((statement) => ROLLBACK_TO_SAVEPOINT.test(statement));
 }

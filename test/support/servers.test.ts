@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { expect } from 'chai';
-import { findProgram, freePort, NoServerError, startDaemon, startServer } from '.';
+import { findProgram, freePort, NoServerError, startDaemon, startServer } from './servers';
 import { listens, waitUntil } from './servers/probes';
 
 const errorOf = (promise: Promise<unknown>) =>
@@ -19,7 +19,7 @@ describe('test servers', function () {
       const port = await freePort();
       const script = `
         const args = ['-e', 'net.createServer().listen(${port}, "127.0.0.1")'];
-        require(${JSON.stringify(require.resolve('.'))})
+        require(${JSON.stringify(require.resolve('./servers'))})
           .startDaemon({ program: process.execPath, args, port: ${port} })
           .then(({ dir }) => { process.stdout.write(dir); process.stdin.resume(); });`;
       const owner = spawn(process.execPath, ['-r', require.resolve('./register.cjs'), '-e', script]);

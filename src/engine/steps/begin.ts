@@ -6,6 +6,7 @@ import { ignore, settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
 import { Gate } from '../gate';
 import { check, confirm } from '../invariant';
+import { checkLeases } from '../statement-rules';
 import { rollBack } from '../transaction/completion';
 import type { Scope } from '../transaction/scope';
 import type { Session } from '../transaction/session';
@@ -28,6 +29,7 @@ export function queueForKeys(request: CallRequest, isEnough?: (grant: Grant) => 
     );
   }
   check(call.reliance.grants);
+  if (call.caller) checkLeases(call.caller, database);
   return takeKeys(request, suspended, grantsToGuard(call, suspended), isEnough);
 }
 
@@ -86,7 +88,7 @@ export async function begin(request: CallRequest): Promise<Scope> {
     return root;
   } catch (error) {
     stopWatching();
-    await abandon(transaction, error);
+    await abandon(root, error);
     throw error;
   }
 }
@@ -117,10 +119,11 @@ async function sendBegin(request: CallRequest, transaction: Transaction): Promis
 }
 
 /** The method has not run, so the keys and the caller need not wait for an attempt that is still under way. */
-async function abandon(transaction: Transaction, error: unknown): Promise<void> {
+async function abandon(root: Scope, error: unknown): Promise<void> {
+  const { transaction } = root;
   const underWay = transaction.session.mutex.locked;
   if (underWay) transaction.abort(error);
-  const undone = rollBack(transaction, error).then(() => transaction.release());
+  const undone = rollBack(root, error).then(() => transaction.release());
   await (underWay ? transaction.grants.close() : undone);
   undone.catch(ignore);
 }

@@ -24,7 +24,7 @@ export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
       }
       reporter.completed(transaction, 'committed', undefined);
     } catch (error) {
-      await rollBack(transaction, error);
+      await rollBack(root, error);
       reporter.completed(transaction, root.completion, error);
       outcome = failure(error);
     }

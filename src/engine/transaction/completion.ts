@@ -42,7 +42,8 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     } catch (error) {
       failCommit(transaction, error, keeping !== undefined);
     }
-    if (!stored) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
+    // A stream that COMMIT waited for may have failed, and taken the transaction with it.
+    if (!stored || transaction.failed.raised) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
     transaction.moveTo('committed');
     for (const grant of relied) grant.noteCommitted();
     const cleaning = control.cleanUp?.();
@@ -53,12 +54,13 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
   } finally {
     session.mutex.unlock();
   }
-  const after = transaction.announceSafely('afterCommit');
+  const after = announceEnd(root, 'afterCommit');
   if (after) await after;
 }
 
 /** Never fails: a connection that will not roll back is destroyed, which does the same. */
-export async function rollBack(transaction: Transaction, cause: unknown): Promise<void> {
+export async function rollBack(root: Scope, cause: unknown): Promise<void> {
+  const { transaction } = root;
   const { session, aborted } = transaction;
   transaction.fail(cause);
   if (transaction.state === 'unknown') return;
@@ -73,7 +75,13 @@ export async function rollBack(transaction: Transaction, cause: unknown): Promis
     .catch(() => session.markDirty());
   const deadline = aborted.raised ? 0 : transaction.deadline;
   await inTime({ deadline }, rolledBack).catch(() => session.markDirty());
-  await transaction.announceSafely('afterRollback');
+  await announceEnd(root, 'afterRollback');
+}
+
+/** A session that keeps guards for a child cannot take the listeners' statements, so they are told with the hooks. */
+function announceEnd({ transaction, hooks }: Scope, moment: 'afterCommit' | 'afterRollback'): Wait {
+  if (!transaction.session.keepsGuards) return transaction.announceSafely(moment);
+  return void hooks.addFirst(() => transaction.announce(moment, false, true));
 }
 
 /** Takes the session's mutex, at a moment when no joined call is left. */

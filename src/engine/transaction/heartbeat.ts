@@ -21,7 +21,7 @@ export class Heartbeat {
 
   /** The server has answered a statement that was sent then. */
   heard(sentAt: number): void {
-    this.#heardAt = sentAt;
+    this.#heardAt = Math.max(this.#heardAt, sentAt);
   }
 
   keepUp(leaseMs: number): void {

@@ -30,6 +30,11 @@ export class Hooks {
     this.#registered.push({ kind, hook, scope, started: false });
   }
 
+  /** An `afterCompletion` hook that runs before all others. */
+  addFirst(hook: Hook): void {
+    this.#registered.unshift({ kind: 'afterCompletion', hook, scope: this.owner, started: false });
+  }
+
   dropFrom(size: number): void {
     this.#registered.splice(size);
   }

@@ -1,7 +1,7 @@
 import { ignore, type Wait } from '../../support/promises';
 import { Scope, STATEMENT_FAILED, unexpectedRollback } from './scope';
 
-const SIBLING_UNDONE = "a parallel call's statement ran inside a savepoint that was then rolled back";
+export const SIBLING_UNDONE = "a parallel call's statement ran inside a savepoint that was then rolled back";
 
 /** A scope that can be undone alone. Parallel savepoints of one parent must take turns. */
 export class Savepoint extends Scope {

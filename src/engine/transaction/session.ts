@@ -56,6 +56,10 @@ export class Session implements Guard {
     return this.#guarded;
   }
 
+  get keepsGuards(): boolean {
+    return this.#kept.length > 0;
+  }
+
   use(user: SessionUser): void {
     this.#user = user;
   }
@@ -121,11 +125,10 @@ export class Session implements Guard {
 
   confirm(eagerly: boolean): Wait {
     const { leaseMs, inDoubt } = this.heartbeat;
-    // A running statement may be waiting for the very transaction that asks.
-    const occupied = (this.mutex.locked && this.#pings === 0) || this.#connection.streaming;
-    if (leaseMs === Infinity || (!inDoubt && (!eagerly || occupied))) return undefined;
+    if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
     const key = this.#guarded[0]?.key;
-    const answered = this.ping();
+    const answered = inDoubt ? this.ping() : this.#askWithoutWaiting();
+    if (!answered) return undefined;
     return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
       if (!inTime || !(await answered)) throw notConfirmed(key);
     });
@@ -192,6 +195,16 @@ export class Session implements Guard {
     if (this.#state === 'kept') handOver();
     else (this.#heirs ??= new Set()).add(handOver);
     return () => void this.#heirs?.delete(handOver);
+  }
+
+  /** A running statement, or a stream, may be waiting for the very transaction that asks. */
+  #askWithoutWaiting(): Promise<boolean> | undefined {
+    const connection = this.#connection;
+    if (!connection.streaming) return this.mutex.locked && this.#pings === 0 ? undefined : this.ping();
+    return connection.guardsStand?.()?.then(
+      (stand) => stand || (connection.streaming ? (this.broken(undefined), true) : this.ping()),
+      () => !connection.streaming && this.ping(),
+    );
   }
 
   async #renewConnection(): Promise<Session> {

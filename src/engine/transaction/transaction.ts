@@ -32,7 +32,7 @@ export class Transaction implements SessionUser {
   readonly aborted = new Signal();
   #state: State = 'open';
   #link: TransactionLink | undefined;
-  #touched = false;
+  #touchedAt = Infinity;
   #statementError: unknown;
   #connectionLoss: LockLostError | undefined;
   #deadline = Infinity;
@@ -68,7 +68,12 @@ export class Transaction implements SessionUser {
 
   /** Whether it has run a statement or set a savepoint. */
   get touched(): boolean {
-    return this.#touched;
+    return this.#touchedAt < Infinity;
+  }
+
+  /** The earliest that it can have taken its snapshot. Taking a guard may do that too. */
+  get snapshotAt(): number {
+    return this.session.guarded.length > 0 ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
   }
 
   /** The last error of a statement, which the method may have swallowed. */
@@ -99,8 +104,8 @@ export class Transaction implements SessionUser {
     this.#deadline = deadline;
   }
 
-  touch(): void {
-    this.#touched = true;
+  touch(at?: number): void {
+    if (!this.touched) this.#touchedAt = at ?? performance.now();
   }
 
   noteStatementError(error: unknown): void {
@@ -120,8 +125,8 @@ export class Transaction implements SessionUser {
     }
   }
 
-  announce(moment: Moment, savepoint = false): Wait {
-    return this.announced ? this.connection.announce?.(moment, savepoint) : undefined;
+  announce(moment: Moment, savepoint = false, handedOn = false): Wait {
+    return this.announced ? this.connection.announce?.(moment, savepoint, handedOn) : undefined;
   }
 
   /** For the moments at which a listener's error can change nothing. */

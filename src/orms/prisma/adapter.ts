@@ -43,8 +43,11 @@ export class PrismaAdapter<Given> implements Database {
 
   get address(): string | undefined {
     const { config } = this.resource._engineConfig.adapter ?? {};
-    if (!config) return this.driver.address;
-    return addressOf(this.resource._activeProvider, { ...config, url: config.connectionString });
+    return config && addressOf(this.resource._activeProvider, { ...config, url: config.connectionString });
+  }
+
+  get identity(): string | null | undefined {
+    return this.driver.identity?.();
   }
 
   usesGuard(): boolean {

@@ -12,8 +12,8 @@ export interface PrismaConnection extends Connection {
 /** One kind of database behind Prisma. */
 export interface Driver {
   readonly hasGuard: boolean;
-  /** From the server, once connected, where the driver adapter hides its settings. */
-  readonly address?: string | undefined;
+  /** See `Database.identity`. */
+  readonly identity?: (() => string | null) | undefined;
   connect(): Promise<PrismaConnection>;
   isConflict(error: unknown): boolean;
 }

@@ -29,10 +29,7 @@ export function mariadbWire(): Wire<PoolConnection> {
         rows = await connection.query({ sql, rowsAsArray: false, nestTables: false, metaAsArray: false });
       return { rows: Array.isArray(rows) ? rows : [] };
     },
-    async identify(connection) {
-      const sql = "SELECT CONCAT_WS(':', @@hostname, @@port, @@server_id, DATABASE())";
-      return String(await connection.query({ sql, rowsAsArray: true, nestTables: false, metaAsArray: false }));
-    },
+    identity: () => hints.identity ?? null,
     // With a statement running, the driver kills the session from a connection outside the pool.
     interrupt: async (connection) => connection.destroy(),
     release: (connection, dirty) => (dirty ? connection.destroy() : connection.release()),

@@ -15,8 +15,7 @@ export interface Wire<Raw extends DriverConnection> {
   /** Of the driver's errors and of Prisma's. */
   codeOf(error: unknown): string | undefined;
   isConflict(error: unknown): boolean;
-  /** Asks the server which database this is. */
-  identify?(connection: Raw): Promise<string>;
+  readonly identity?: Driver['identity'];
   interrupt(connection: Raw): Promise<void>;
   release(connection: Raw, dirty: boolean): void | Promise<void>;
 }
@@ -27,20 +26,11 @@ export function ownedDriver<Raw extends DriverConnection>(
   wire: Wire<Raw>,
 ): Driver {
   const lender = new Lender(client, factory);
-  let address: string | undefined;
   return {
     hasGuard: true,
     isConflict: wire.isConflict,
-    get address() {
-      return address;
-    },
-    async connect() {
-      const [loan, ref] = await lender.open();
-      const connection = new OwnedConnection(client, wire, loan, ref);
-      // If that fails, so does BEGIN, with an error that the library knows how to treat.
-      if (wire.identify) address ??= await wire.identify(loan.connection as Raw).catch(() => undefined);
-      return connection;
-    },
+    identity: wire.identity,
+    connect: async () => new OwnedConnection(client, wire, ...(await lender.open())),
   };
 }
 

@@ -6,26 +6,10 @@ import { addressOf, type ConnectionSettings } from '../../sql/address';
 import { quote } from '../../support/quote';
 import type { Driver } from './driver';
 import { adoptRunner } from './hand-started';
-import { mysqlDriver } from './mysql-driver';
 import { refuseOriginalPackage } from './original-package';
-import { postgresDriver } from './postgres-driver';
 import { Routing } from './routing';
 import { asRunner, defaultIsolation, linkOf } from './runner';
 import { RunnerConnection } from './runner-connection';
-import { sqliteDriver } from './sqlite-driver';
-import { unguardedDriver } from './unguarded-driver';
-
-const DRIVERS: Record<string, (dataSource: DataSource, isInsideTransaction: () => boolean) => Driver> = {
-  postgres: postgresDriver,
-  mysql: mysqlDriver,
-  mariadb: mysqlDriver,
-  sqljs: sqliteDriver,
-  'better-sqlite3': sqliteDriver,
-  sqlite: sqliteDriver,
-};
-
-/** One for each DataSource, since SQLite's takes charge of its connection. */
-const drivers = new WeakMap<DataSource, Driver>();
 
 export class TypeormAdapter implements Database {
   readonly singleConnection: boolean;
@@ -36,10 +20,8 @@ export class TypeormAdapter implements Database {
     readonly resource: DataSource,
     private readonly guard: boolean,
   ) {
-    const routing = (this.routing = Routing.of(resource));
-    const createDriver = DRIVERS[resource.options.type] ?? unguardedDriver;
-    this.driver = drivers.get(resource) ?? createDriver(resource, () => routing.isInsideTransaction());
-    drivers.set(resource, this.driver);
+    this.routing = Routing.of(resource);
+    this.driver = this.routing.driver;
     this.singleConnection = this.driver.singleConnection ?? false;
   }
 
@@ -47,6 +29,10 @@ export class TypeormAdapter implements Database {
     const { options } = this.resource;
     const primary = ('replication' in options ? options.replication?.master : undefined) ?? options;
     return addressOf(options.type, primary as ConnectionSettings);
+  }
+
+  get identity(): string | null | undefined {
+    return this.driver.identity?.();
   }
 
   get defaultIsolation(): Isolation | undefined {

@@ -1,6 +1,6 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import type { DatabaseHost } from '../../contracts/database';
-import { fitsInTransaction, isRead, isRollback, isWrite } from '../../sql/statement-text';
+import { fitsInTransaction, isCommit, isRead, isRollback, isWrite } from '../../sql/statement-text';
 import { asRunner, linkOf, runnerOf, type Runner } from './runner';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -23,6 +23,7 @@ export function checkStatements(runner: Runner, hostOf: () => DatabaseHost | und
     return host.autocommit({
       writes: () => !isRead(sql) || isWrite(sql),
       reads: () => isRead(sql),
+      commits: () => isCommit(sql),
       async send(admit) {
         if (!runner.isReleased) await runner.connect();
         await admit();

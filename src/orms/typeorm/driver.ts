@@ -7,6 +7,8 @@ export interface Driver {
   readonly singleConnection?: boolean;
   /** Whether the control goes through the runner's own methods, which tell the subscribers themselves. */
   readonly announces?: boolean;
+  /** See `Database.identity`. */
+  identity?(): string | null;
   /** A runner for one transaction, with its connection. */
   connect(): Promise<Runner>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
@@ -25,6 +27,8 @@ export interface Session {
   readonly control: TransactionControl;
   /** Reports a connection that breaks while it is idle. Returns the function that stops doing so. */
   watch?(onBroken: (cause: unknown) => void): () => void;
+  /** See `Connection.guardsStand`. */
+  guardsStand?(): Promise<boolean>;
   interrupt?(): Promise<void>;
   /** Keeps the connection from going back to the pool. */
   destroy?(): void;

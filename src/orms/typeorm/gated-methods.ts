@@ -1,7 +1,9 @@
+import { errorMonitor } from 'node:events';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
-import type { TransactionLink } from '../../contracts/database';
+import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
+import { ignore } from '../../support/promises';
 import { temporaryRunner } from './autocommit';
 import type { Begun } from './driver';
 import { asRunner, hasPass, withPass, type Runner } from './runner';
@@ -29,9 +31,9 @@ export function gatedMethods(
   work: UnfinishedWork,
 ): Partial<Runner> {
   const { query, stream, startTransaction, commitTransaction, rollbackTransaction } = runner;
-  // The user may have set savepoints before any call joined the transaction.
-  const marks = Array.from({ length: ending ? runner.transactionDepth - 1 : 0 }, () => link.mark());
-  const isNative = (): boolean => hasPass(runner) || (link.state === 'open' && runner.transactionDepth > 1);
+  // The user may have set savepoints before any call joined the transaction. All that follows is inside those.
+  const marks: Mark[] = Array.from({ length: ending ? runner.transactionDepth - 1 : 0 }, () => link.mark());
+  for (const mark of marks) mark.release?.();
   const end = async (how: 'commit' | 'rollback'): Promise<void> => {
     if (ending) return ending[how]();
     if (link.state !== 'open') return;
@@ -43,30 +45,47 @@ export function gatedMethods(
     query(sql, parameters, structured) {
       const send = (): Promise<unknown> => query.call(runner, sql, parameters, structured);
       if (hasPass(runner)) return send();
+      const outside = (): Promise<unknown> => onOwnRunner(dataSource, (own) => own.query(sql, parameters, structured));
+      if (hasPass(runner, 'pool')) return outside();
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sent = link.statement(
         () => (work.statement = subscribed ? withPass(runner, send) : send()),
-        () => onOwnRunner(dataSource, (other) => other.query(sql, parameters, structured)),
+        outside,
         () => isWrite(sql),
         () => isRead(sql),
       );
       return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
     },
-    stream: (...args) => link.statement(async () => work.addStream(await stream.apply(runner, args)), refuseLateStream),
+    stream: (...args) =>
+      link.statement(
+        async () =>
+          work.addStream(await stream.apply(runner, args)).on(errorMonitor, (error) => link.failedLate(error)),
+        refuseLateStream,
+        () => isWrite(args[0]),
+        () => isRead(args[0]),
+      ),
     async startTransaction(level) {
+      if (hasPass(runner)) return startTransaction.call(runner, level);
       // A late save() would begin a transaction whose statements each get another connection.
-      if (link.state !== 'open' && !hasPass(runner)) return;
-      marks.push(link.mark());
-      await startTransaction.call(runner, level);
+      if (link.state !== 'open') return void marks.push(ignore);
+      const mark = link.mark();
+      await startTransaction.call(runner, level).catch((error: unknown) => {
+        mark.release?.();
+        throw error;
+      });
+      marks.push(mark);
     },
     async commitTransaction() {
-      if (!isNative()) return end('commit');
-      await commitTransaction.call(runner);
-      marks.pop();
+      if (hasPass(runner)) return commitTransaction.call(runner);
+      if (marks.length === 0) return end('commit');
+      if (link.state === 'open') await commitTransaction.call(runner);
+      marks.pop()?.release?.();
     },
     async rollbackTransaction() {
-      if (!isNative()) return end('rollback');
-      await rollbackTransaction.call(runner);
+      if (hasPass(runner)) return rollbackTransaction.call(runner);
+      if (marks.length === 0) return end('rollback');
+      // The savepoint has gone with a failed transaction, which must go on refusing statements until its own ending.
+      if (link.state === 'open') await rollbackTransaction.call(runner);
       marks.pop()?.();
     },
     release: async () => ending?.release(),

@@ -1,58 +1,83 @@
 import type { DataSource } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
-import { isWrite } from '../../sql/statement-text';
+import type { DatabaseHost, ForeignTransaction, Snapshot, TransactionLink } from '../../contracts/database';
+import { PropagationError } from '../../errors';
+import { isRead, isWrite } from '../../sql/statement-text';
 import { checkStatements } from './autocommit';
 import type { Begun, Driver } from './driver';
 import { defaultIsolation, linkOf, type Runner } from './runner';
 import { RunnerConnection } from './runner-connection';
 
-interface HandStarted extends Begun {
-  readonly startedAt: number;
-  readonly open: boolean;
-  fresh: boolean;
+interface Source {
+  readonly driver: Driver;
+  readonly host: () => DatabaseHost | undefined;
 }
 
 const started = new WeakMap<Runner, HandStarted>();
 
-/** Has the runner's statements checked, and tells the library of each write in a transaction that the user starts. */
-export function watchRunner(runner: Runner, host: () => DatabaseHost | undefined): void {
+class HandStarted implements Begun, ForeignTransaction, Snapshot {
+  readonly startedAt = performance.now();
+  snapshotAt = Infinity;
+  /** While TypeORM's own COMMIT or ROLLBACK, with its subscribers, is under way. */
+  ending = false;
+  #keepsSnapshot: Promise<boolean> | undefined;
+
+  constructor(
+    private readonly runner: Runner,
+    private readonly driver: Driver,
+    readonly isolation: Isolation | undefined,
+  ) {}
+
+  get open(): boolean {
+    const { runner } = this;
+    return started.get(runner) === this && runner.isTransactionActive && !runner.isReleased && !linkOf(runner);
+  }
+
+  async keepsSnapshot(): Promise<boolean> {
+    const { driver, runner } = this;
+    return !driver.singleConnection && (this.#keepsSnapshot ??= driver.open(runner, this).control.keepsSnapshot());
+  }
+}
+
+/** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
+export function watchRunner(runner: Runner, source: Source): void {
   if ('watchedForLocks' in runner) return;
   const { startTransaction } = runner;
-  checkStatements(runner, host);
+  checkStatements(runner, source.host);
   const startWatched: Runner['startTransaction'] = async (level) => {
     if (runner.isTransactionActive || linkOf(runner)) return startTransaction.call(runner, level);
-    if (!started.has(runner)) watchStatements(runner, host);
-    const transaction: HandStarted = {
-      startedAt: performance.now(),
-      isolation: (level as Isolation | undefined) ?? defaultIsolation(runner.connection),
-      fresh: true,
-      get open() {
-        return (
-          started.get(runner) === transaction && runner.isTransactionActive && !runner.isReleased && !linkOf(runner)
-        );
-      },
-    };
-    started.set(runner, transaction);
+    if (!started.has(runner)) watchTransactions(runner, source.host);
+    const isolation = (level as Isolation | undefined) ?? defaultIsolation(runner.connection);
+    started.set(runner, new HandStarted(runner, source.driver, isolation));
     await startTransaction.call(runner, level);
   };
   Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched });
 }
 
-function watchStatements(runner: Runner, host: () => DatabaseHost | undefined): void {
-  const { query, stream } = runner;
-  runner.query = async (sql, ...rest) => {
+function watchTransactions(runner: Runner, hostOf: Source['host']): void {
+  const { query, stream, commitTransaction, rollbackTransaction } = runner;
+  const watched = async <T>(sql: string, send: () => Promise<T>): Promise<T> => {
     const transaction = started.get(runner);
-    if (transaction?.open && runner.transactionDepth > 0) {
-      transaction.fresh = false;
-      if (isWrite(sql)) host()?.foreignWrite(transaction);
-    }
-    return query.call(runner, sql, ...rest);
+    if (!transaction?.open || runner.transactionDepth === 0) return send();
+    transaction.snapshotAt = Math.min(transaction.snapshotAt, performance.now());
+    const host = hostOf();
+    if (!host?.isUnderLock()) return send();
+    if (isWrite(sql)) host.foreignWrite(transaction);
+    if (isRead(sql)) await host.foreignRead(transaction);
+    return send();
   };
-  runner.stream = (...args) => {
-    Object.assign(started.get(runner) ?? {}, { fresh: false });
-    return stream.apply(runner, args);
+  const ending = (end: () => Promise<void>) => (): Promise<void> => {
+    const transaction = started.get(runner);
+    if (!transaction?.open) return end.call(runner);
+    transaction.ending = true;
+    return end.call(runner).finally(() => (transaction.ending = false));
   };
+  Object.assign<Runner, Partial<Runner>>(runner, {
+    query: (...args) => watched(args[0], () => query.apply(runner, args)),
+    stream: (...args) => watched(args[0], () => stream.apply(runner, args)),
+    commitTransaction: ending(commitTransaction),
+    rollbackTransaction: ending(rollbackTransaction),
+  });
 }
 
 /** Ties locks and hooks to a transaction that the user began, until the user commits, rolls back or releases. */
@@ -62,6 +87,13 @@ export function adoptRunner(
   runner: Runner,
   host: DatabaseHost,
 ): TransactionLink {
+  const { isolation, snapshotAt = -Infinity, ending } = started.get(runner) ?? {};
+  if (ending) {
+    throw new PropagationError(
+      "The transaction option names a transaction that TypeORM is ending already. Join it earlier, as in an entity's " +
+        'subscriber, or begin it with withTransaction().',
+    );
+  }
   const { release } = runner;
   let bound = true;
   let rollingBack = false;
@@ -75,7 +107,7 @@ export function adoptRunner(
     return adopted.rollback().then(unbind);
   };
   const connection: RunnerConnection = RunnerConnection.open(dataSource, driver, runner, {
-    isolation: started.get(runner)?.isolation,
+    isolation,
     commit: () =>
       adopted.commit().finally(() => {
         if (adopted.link.state === 'committed') unbind();
@@ -88,6 +120,6 @@ export function adoptRunner(
       if (rollingBack || adopted.link.state === 'committed') unbind();
     },
   });
-  const adopted = host.adopt(connection, started.get(runner)?.fresh ?? false);
+  const adopted = host.adopt(connection, snapshotAt === Infinity, snapshotAt);
   return adopted.link;
 }

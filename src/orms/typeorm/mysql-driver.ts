@@ -31,10 +31,14 @@ function send(client: MysqlClient, sql: string): Promise<SqlResult> {
   });
 }
 
-/** On a connection outside the pool, which may be full of the statements to cancel. */
-async function killQuery(client: MysqlClient): Promise<void> {
+/** The pool may be full of the very work that this is about. */
+function connectOutsidePool(client: MysqlClient): MysqlClient {
   const Client = client.constructor as new (pool: undefined, options: { config: object }) => MysqlClient;
-  const killer = new Client(undefined, { config: client.config }).on('error', ignore);
+  return new Client(undefined, { config: client.config }).on('error', ignore);
+}
+
+async function killQuery(client: MysqlClient): Promise<void> {
+  const killer = connectOutsidePool(client);
   try {
     await send(killer, `KILL QUERY ${client.threadId}`);
   } finally {
@@ -46,6 +50,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
   const hints: MysqlHints = {};
   return {
     hasGuard: true,
+    identity: () => hints.identity ?? null,
     connect: () => connected(asRunner(dataSource.createQueryRunner('master'))),
     isConflict: (error) => isMysqlConflict(codeOf(error)),
     open(runner, begun) {
@@ -58,12 +63,20 @@ export function mysqlDriver(dataSource: DataSource): Driver {
           return result;
         },
       };
+      const control = new MysqlControl(channel, hints, begun !== undefined, begun?.isolation);
+      let observer: MysqlClient | undefined;
       return {
-        control: new MysqlControl(channel, hints, begun !== undefined, begun?.isolation),
+        control,
         watch(onBroken) {
           client.prependListener('error', onBroken);
-          return () => void client.off('error', onBroken);
+          return () => {
+            client.off('error', onBroken);
+            observer?.destroy();
+          };
         },
+        // A paused stream pauses the socket, so its closing goes unheard.
+        guardsStand: () =>
+          control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
         interrupt: () => killQuery(client),
         destroy: () => client.on('error', ignore).destroy(),
       };

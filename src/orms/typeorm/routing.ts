@@ -2,6 +2,8 @@ import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
 import { temporaryRunner } from './autocommit';
+import type { Driver } from './driver';
+import { createDriver } from './drivers';
 import { watchRunner } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
@@ -14,6 +16,7 @@ const routings = new WeakMap<DataSource, Routing>();
 
 /** Makes one DataSource, and everything obtained from it at any time, follow the current transaction. */
 export class Routing {
+  readonly driver: Driver;
   /** The configurations that use the DataSource, newest last. */
   readonly hosts: DatabaseHost[] = [];
   /** Still tells the current transaction after the last configuration has closed. */
@@ -62,10 +65,11 @@ export class Routing {
       },
       createQueryRunner: (mode) => {
         const runner = createQueryRunner.call(dataSource, mode);
-        watchRunner(asRunner(runner), this.host);
+        watchRunner(asRunner(runner), this);
         return runner;
       },
     });
+    this.driver = createDriver(dataSource, () => this.lastHost?.isInsideTransaction() ?? false);
   }
 
   readonly host = (): DatabaseHost | undefined => this.hosts.at(-1);
@@ -73,10 +77,6 @@ export class Routing {
   attach(host: DatabaseHost): () => void {
     this.hosts.push((this.lastHost = host));
     return () => void this.hosts.splice(this.hosts.indexOf(host), 1);
-  }
-
-  isInsideTransaction(): boolean {
-    return this.lastHost?.isInsideTransaction() ?? false;
   }
 
   /** While `test` holds, repositories still join, and the DataSource's own methods and its `manager` do not. */

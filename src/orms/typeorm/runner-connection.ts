@@ -79,11 +79,13 @@ export class RunnerConnection implements Connection {
     else Object.assign(this.runner, methods);
   }
 
-  announce(moment: Moment, savepoint: boolean): Promise<void> | undefined {
+  guardsStand(): Promise<boolean> | undefined {
+    return this.session.guardsStand?.();
+  }
+
+  announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {
     const { runner } = this;
-    if (!savepoint && (moment === 'beforeCommit' || moment === 'beforeRollback')) {
-      this.work.closeStreams(moment === 'beforeCommit');
-    }
+    if (moment === 'beforeCommit' || moment === 'beforeRollback') this.work.closeStreams(moment === 'beforeCommit');
     if (this.driver.announces) return undefined;
     if (!savepoint && moment !== 'beforeCommit' && moment !== 'beforeRollback') {
       runner.isTransactionActive = moment === 'beforeBegin' || moment === 'afterBegin';
@@ -92,6 +94,7 @@ export class RunnerConnection implements Connection {
     const [event, listener] = EVENTS[moment];
     if (!hasSubscriber(this.dataSource, listener)) return undefined;
     const broadcast = (): Promise<void> => runner.broadcaster.broadcast(event);
+    if (handedOn) return withPass(runner, broadcast, 'pool');
     // Once it is ending, the transaction takes no statement, and its subscribers may still have some.
     const gateOpen = moment === 'beforeBegin' || moment === 'afterBegin' || moment === 'beforeCommit';
     return gateOpen || (savepoint && moment === 'afterCommit') ? broadcast() : withPass(runner, broadcast);

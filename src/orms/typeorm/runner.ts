@@ -30,12 +30,21 @@ export function override<T extends object>(target: T, methods: Partial<T>): () =
   return () => void Object.assign(target, Object.fromEntries(before));
 }
 
+interface Pass {
+  runner: Runner | undefined;
+  readonly to: 'own connection' | 'pool';
+}
+
 // Costs nothing until a subscriber or an unknown driver makes use of it.
-const passes = new AsyncLocalStorage<{ runner: Runner | undefined }>();
+const passes = new AsyncLocalStorage<Pass>();
 
 /** Lets the statements that `work` sends on the runner past the transaction's gate, where they would wait for it. */
-export async function withPass<T>(runner: Runner, work: () => Promise<T>): Promise<T> {
-  const pass: { runner: Runner | undefined } = { runner };
+export async function withPass<T>(
+  runner: Runner,
+  work: () => Promise<T>,
+  to: Pass['to'] = 'own connection',
+): Promise<T> {
+  const pass: Pass = { runner, to };
   try {
     return await passes.run(pass, work);
   } finally {
@@ -43,8 +52,9 @@ export async function withPass<T>(runner: Runner, work: () => Promise<T>): Promi
   }
 }
 
-export function hasPass(runner: Runner): boolean {
-  return passes.getStore()?.runner === runner;
+export function hasPass(runner: Runner, to: Pass['to'] = 'own connection'): boolean {
+  const pass = passes.getStore();
+  return pass?.runner === runner && pass.to === to;
 }
 
 const LINK = Symbol('transaction');

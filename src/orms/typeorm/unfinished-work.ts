@@ -22,7 +22,8 @@ export class UnfinishedWork {
   closeStreams(committing: boolean): void {
     for (const stream of this.streams ?? []) {
       if (committing && stream.readableFlowing !== null) continue;
-      const message = 'The transaction of this stream has ended. Read the stream to its end before the method returns.';
+      const message =
+        'The transaction or savepoint of this stream has ended. Read the stream to its end before the method returns.';
       stream.on('error', ignore).destroy(new PropagationError(message));
     }
   }

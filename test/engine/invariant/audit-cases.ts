@@ -60,6 +60,20 @@ export function auditCases(scene: Scene, { dialect }: Target): void {
       }
     }
 
+    it('is stored by a hook that the method registers only after its timeout', async () => {
+      const key = uniqueKey();
+      const barrier = scene.barrier();
+      let stored!: Promise<unknown>;
+      const method = async () => {
+        await barrier.pass();
+        await new Promise((end) => afterRollback(() => audit('REQUIRES_NEW', key).then(end, end)));
+      };
+      await failureOf(withLockedTransaction({ key, timeoutMs: TIMEOUT_MS }, () => (stored = method())));
+      barrier.open();
+      await stored;
+      expect(await isAudited(key)).to.equal(true);
+    });
+
     it('is stored from afterRollback after a timeout', async () => {
       const key = uniqueKey();
       const call = withLockedTransaction({ key, timeoutMs: TIMEOUT_MS }, () => {

@@ -4,6 +4,8 @@ import { answerTo } from '../../support/faults/scene';
 import { increment, newCounter, queued, refuse } from '../../support/race';
 import { CHILDREN, type Scene } from './support/scene';
 
+const SNAPSHOT = { isolation: 'REPEATABLE READ' };
+
 export function batchCases({ stack }: Scene): void {
   describe('the child of a batch member', () => {
     for (const propagation of CHILDREN) {
@@ -21,6 +23,27 @@ export function batchCases({ stack }: Scene): void {
         }
         const sold = outcomes.filter((each) => each.status === 'fulfilled' && each.value).length;
         expect(sold, 'sales').to.equal(10 - (await stack.rows.read(key))!);
+      });
+
+      it(`is seen by later members with a snapshot, if it inserts under ${propagation}`, async () => {
+        const key = await newCounter(stack);
+        const claims = [0, 1, 2].map((index) => async () => {
+          const earlier = await Promise.all([0, 1, 2].map((each) => stack.rows.read(`${key}:claim ${each}`)));
+          if (earlier.includes(1)) return false;
+          await withTransaction({ propagation }, () => stack.rows.insert(`${key}:claim ${index}`, 1));
+          return true;
+        });
+        expect(await Promise.all(await queued(key, claims, SNAPSHOT))).to.deep.equal([true, false, false]);
+      });
+
+      it(`is not missed by its own member under ${propagation}, through an earlier member's snapshot`, async () => {
+        const key = await newCounter(stack);
+        const insertAndRead = async () => {
+          await withTransaction({ propagation }, () => stack.rows.insert(`${key}:own`, 1));
+          return stack.rows.read(`${key}:own`);
+        };
+        const members = await queued<unknown>(key, [() => increment(stack, key), insertAndRead], SNAPSHOT);
+        expect(await Promise.all(members.map(answerTo))).to.deep.equal(['done', 'PropagationError']);
       });
 
       it(`commits under ${propagation} if it only inserts, even when its member is undone`, async () => {

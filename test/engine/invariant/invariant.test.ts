@@ -7,6 +7,8 @@ import { busyPoolCases } from './busy-pool-cases';
 import { caughtErrorCases } from './caught-error-cases';
 import { lostKeyCases } from './lost-key-cases';
 import { outlivingCases } from './outliving-cases';
+import { runnerCases } from './runner-cases';
+import { streamCases } from './stream-cases';
 import { POOL_SIZE, Scene } from './support/scene';
 import { twoConfigurationsCases } from './two-configurations-cases';
 import { typeormCases } from './typeorm-cases';
@@ -19,9 +21,9 @@ for (const target of targets.filter(({ dialect }) => SERVERS.includes(dialect)))
     lostKeyCases(scene);
     outlivingCases(scene, target);
     busyPoolCases(scene);
-    twoConfigurationsCases(scene);
+    twoConfigurationsCases(scene, target);
     batchCases(scene);
     auditCases(scene, target);
-    if (target.orm === 'typeorm') typeormCases(scene, target);
+    if (target.orm === 'typeorm') for (const cases of [typeormCases, runnerCases, streamCases]) cases(scene, target);
   });
 }

@@ -1,37 +1,81 @@
+import { randomBytes } from 'node:crypto';
 import { expect } from 'chai';
-import { configure, withLockedTransaction, withTransaction, type Handle } from 'locked-transactional';
+import { configure, current, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { redisLocks } from 'locked-transactional/redis';
 import { answerTo } from '../../support/faults/scene';
-import { increment, newCounter } from '../../support/race';
+import { increment, incrementIn, newCounter, until } from '../../support/race';
 import type { Backend } from '../../support/backends/backend';
-import type { Scene } from './support/scene';
+import type { Target } from '../../support/stack';
+import { AMOUNT, LEASE_MS, NEW, type Scene } from './support/scene';
 
-export function twoConfigurationsCases({ stack }: Scene): void {
+export function twoConfigurationsCases(scene: Scene, target: Target): void {
+  const { stack, peer } = scene;
+  const database = 'second';
+
+  /** For the rest of the test. It has not connected yet. */
+  async function configureSecond(orm = stack.options.orm, url = stack.options.url): Promise<Backend> {
+    const { dialect, defaults } = stack.options;
+    const second = await require(`../../support/backends/${orm}`).open({ dialect, url, poolSize: 2, guard: true });
+    const locks = stack.redis && redisLocks(stack.redis);
+    const handle = configure({ name: database, database: second.database, locks, defaults });
+    scene.afterTest(() => handle.close().then(() => second.close()));
+    return second;
+  }
+
   describe('two configurations on one database', () => {
-    const database = 'second';
-    let second: Backend;
-    let handle: Handle;
-    before(async () => {
-      const { orm, dialect, url, defaults } = stack.options;
-      second = await require(`../support/backends/${orm}`).open({ dialect, url, poolSize: 2, guard: true });
-      const locks = stack.redis && redisLocks(stack.redis);
-      handle = configure({ name: database, database: second.database, locks, defaults });
-    });
-    after(async () => {
-      await handle?.close();
-      await second?.close();
-    });
-
-    it("refuses a write of one's locked call into the other's older transaction", async () => {
-      const key = await newCounter(stack);
-      const call = withTransaction(() => withLockedTransaction({ key, database }, () => increment(stack, key)));
-      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['PropagationError', 0]);
-    });
+    for (const lock of [withLockedTransaction, withLock]) {
+      // Prisma hides its settings, and the suites that run on it have TypeORM too.
+      for (const orm of new Set([target.orm, 'typeorm'])) {
+        it(`refuses a write of ${lock.name} on ${orm} into the other's older transaction`, async () => {
+          const key = await newCounter(stack);
+          await configureSecond(orm);
+          const call = withTransaction(() => lock({ key, database }, () => increment(stack, key)));
+          expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['PropagationError', 0]);
+        });
+      }
+    }
 
     it("allows a write into the other's younger transaction, which ends before the key", async () => {
       const key = await newCounter(stack);
+      await configureSecond();
       await withLockedTransaction({ key, database }, () => withTransaction(() => increment(stack, key)));
       expect(await stack.rows.read(key)).to.equal(1);
+    });
+
+    it("refuses a read through the other's older snapshot, unless the call allows that", async () => {
+      const key = await newCounter(stack);
+      await configureSecond();
+      const answers = await withTransaction({ isolation: 'REPEATABLE READ' }, async () => {
+        await stack.rows.read(key);
+        await incrementIn(peer, key);
+        const read = (allowStaleSnapshot: boolean) =>
+          answerTo(withLockedTransaction({ key, database, allowStaleSnapshot }, () => stack.rows.read(key)));
+        return [await read(false), await read(true)];
+      });
+      expect(answers).to.deep.equal(['StaleSnapshotError', 'done']);
+    });
+  });
+
+  describe('a lock alone, in a transaction of another database', () => {
+    it('stores nothing in its own database once it has lost its lease', async () => {
+      const key = await newCounter(stack);
+      const name = `other_${randomBytes(6).toString('hex')}`;
+      await scene.outsider.run(`CREATE DATABASE ${name}`);
+      scene.afterTest(() => scene.outsider.run(`DROP DATABASE ${name}`));
+      await configureSecond('typeorm', Object.assign(new URL(stack.options.url!), { pathname: name }).href);
+      const write = () => stack.rows.update(key, AMOUNT);
+      const method = async () => {
+        await write();
+        if (!stack.redis) return [];
+        await stack.redis.del(`mutex:${key}`);
+        await until('a renewal finds the lease gone', async () => (await answerTo(stack.rows.read(key))) !== 'done');
+        await detach(() => stack.rows.update(key, 1));
+        return [await answerTo(write()), await answerTo(withTransaction(NEW, write)), current()!.signal.aborted];
+      };
+      const answers = await withTransaction({ database }, () => withLock({ key, leaseMs: LEASE_MS }, method));
+      expect([answers, await stack.rows.read(key)]).to.deep.equal(
+        stack.redis ? [['LockLostError', 'LockLostError', false], 1] : [[], AMOUNT],
+      );
     });
   });
 }

@@ -4,8 +4,10 @@ import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import type { DataSource, TransactionStartEvent } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
+import { answerTo } from '../../support/faults/scene';
+import { newCounter, refuse } from '../../support/race';
 import { uniqueKey, type Target } from '../../support/stack';
-import { NEW, type Scene } from './support/scene';
+import { NEW, prepareSale, type Scene } from './support/scene';
 
 const TENANTS = ['ann', 'bob', 'cyd', 'dan'];
 
@@ -67,22 +69,29 @@ export function typeormCases(scene: Scene, { dialect }: Target): void {
       expect(await members).to.deep.equal(TENANTS.map((tenant) => [{ tenant }]));
     });
 
-    it('commits a REQUIRES_NEW child while its parent is streaming rows', async () => {
-      const key = uniqueKey();
-      const ids = Array.from({ length: 500 }, (_, index) => `${key}:row ${index}`);
-      await stack.query(`INSERT INTO counter VALUES ${ids.map((id) => `('${id}', 0)`)}`);
-      const stored: unknown[] = [];
-      await withLockedTransaction(key, async () => {
-        const rows = dataSource().createQueryBuilder(Counter, 'counter').whereInIds(ids);
-        let read = 0;
-        for await (const row of await rows.stream()) {
-          if (read++ % 200 > 0) continue;
-          const id = `${row.counter_id}:progress`;
-          await withTransaction(NEW, () => stack.rows.insert(id, read));
-          stored.push(await scene.outsider.value(`SELECT value FROM counter WHERE id = '${id}'`));
-        }
+    for (const listener of ['afterTransactionCommit', 'afterTransactionRollback']) {
+      it(`stores what ${listener} writes while a child keeps the guard`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        let pending = true;
+        const write = ({ manager }: TransactionStartEvent) =>
+          pending && ((pending = false), manager.insert(Counter, { id: `${key}:heard`, value: 1 }));
+        dataSource().subscribers.push({ [listener]: write });
+        scene.afterTest(() => dataSource().subscribers.pop());
+        let child!: Promise<unknown>;
+        const parent = withLockedTransaction(key, async () => {
+          const sell = await prepareSale(stack, key);
+          child = withTransaction(NEW, () => barrier.pass().then(sell));
+          await barrier.reached;
+          if (listener === 'afterTransactionRollback') await refuse();
+        });
+        await answerTo(parent);
+        expect(await stack.rows.read(`${key}:heard`)).to.equal(1);
+        const rival = await scene.challenge(key);
+        barrier.open();
+        await child;
+        await rival.expectKeptOut();
       });
-      expect(stored).to.deep.equal([1, 201, 401]);
-    });
+    }
   });
 }

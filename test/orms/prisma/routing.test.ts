@@ -61,6 +61,12 @@ describePrisma('what joins', (scene) => {
     expect(await Promise.all([awaited, forgotten].map(scene.isStored))).to.eql([false, false]);
   });
 
+  it('keeps a query that detach() returns unawaited out of the transaction', async () => {
+    const id = uniqueKey();
+    await undone(async () => void (await detach(() => scene.prisma.counter.create(row(id)))));
+    expect(await scene.isStored(id)).to.equal(true);
+  });
+
   it("keeps one tick's findUnique calls in their own transactions", async () => {
     const id = uniqueKey();
     const find = async () => scene.prisma.counter.findUnique({ where: { id } });

@@ -1,0 +1,49 @@
+import type { Mark } from '../../contracts/database';
+import type { Context } from '../context';
+import { SIBLING_UNDONE } from './savepoint';
+import type { Scope } from './scope';
+
+interface HandSet {
+  readonly setter: Context | undefined;
+  readonly setAt: number;
+  /** Its own statements begin with SAVEPOINT and end with the rollback, so only a write between two is undone. */
+  state: 'unsent' | 'set' | 'followed-by-sibling' | 'undoes-sibling';
+}
+
+/** The savepoints that the user sets through the ORM. No call runs in one, so they cannot take turns. */
+export class HandSetSavepoints {
+  readonly #open = new Set<HandSet>();
+
+  add({ hooks, effective }: Scope, setter: Context | undefined): Mark {
+    const { size } = hooks;
+    const liftRollbackOnly = effective.rememberRollbackOnly();
+    const savepoint: HandSet = { setter, setAt: performance.now(), state: 'unsent' };
+    this.#open.add(savepoint);
+    const release = (): void => void this.#open.delete(savepoint);
+    const undone = (): void => {
+      release();
+      hooks.dropFrom(size);
+      liftRollbackOnly();
+      if (savepoint.state === 'undoes-sibling') effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);
+    };
+    return Object.assign(undone, { release });
+  }
+
+  noteStatement(context: Context | undefined, writes: () => boolean): void {
+    for (const savepoint of this.#open) {
+      const { state } = savepoint;
+      if (isInside(savepoint, context)) {
+        if (state === 'unsent') savepoint.state = 'set';
+        if (state === 'followed-by-sibling') savepoint.state = 'undoes-sibling';
+      } else if (state === 'set' && writes()) savepoint.state = 'followed-by-sibling';
+    }
+  }
+}
+
+/** Whether the code is that of the call which set the savepoint, or of a call that it has made since. */
+function isInside({ setter, setAt }: HandSet, context: Context | undefined): boolean {
+  const calls = context?.runningCalls() ?? [];
+  const own = setter?.findCall();
+  const depth = own ? calls.indexOf(own) : calls.length;
+  return depth === 0 || (calls[depth - 1]?.startedAt ?? -Infinity) >= setAt;
+}

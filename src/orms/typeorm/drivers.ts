@@ -1,0 +1,20 @@
+import type { DataSource } from 'typeorm';
+import type { Driver } from './driver';
+import { mysqlDriver } from './mysql-driver';
+import { postgresDriver } from './postgres-driver';
+import { sqliteDriver } from './sqlite-driver';
+import { unguardedDriver } from './unguarded-driver';
+
+const DRIVERS: Record<string, (dataSource: DataSource, isInsideTransaction: () => boolean) => Driver> = {
+  postgres: postgresDriver,
+  mysql: mysqlDriver,
+  mariadb: mysqlDriver,
+  sqljs: sqliteDriver,
+  'better-sqlite3': sqliteDriver,
+  sqlite: sqliteDriver,
+};
+
+/** Call it once for each DataSource, since SQLite's takes charge of its connection. */
+export function createDriver(dataSource: DataSource, isInsideTransaction: () => boolean): Driver {
+  return (DRIVERS[dataSource.options.type] ?? unguardedDriver)(dataSource, isInsideTransaction);
+}

@@ -1,0 +1,116 @@
+import { expect } from 'chai';
+import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import type { DataSource, QueryRunner, TransactionCommitEvent } from 'typeorm';
+import { Counter } from '../../support/backends/typeorm';
+import { answerTo } from '../../support/faults/scene';
+import { increment, incrementIn, newCounter, until } from '../../support/race';
+import { uniqueKey, type Target } from '../../support/stack';
+import { loseDeadlock } from './support/failures';
+import { LEASE_MS, NEW, type Scene } from './support/scene';
+
+/** Transactions and savepoints that the user starts by hand. */
+export function runnerCases(scene: Scene, { dialect }: Target): void {
+  const { stack, peer } = scene;
+  const dataSource = () => (stack as unknown as { dataSource: DataSource }).dataSource;
+  const readOn = ({ manager }: Pick<QueryRunner, 'manager'>, id: string) => manager.findOneBy(Counter, { id });
+
+  async function start(isolation: 'READ COMMITTED' | 'REPEATABLE READ' = 'READ COMMITTED'): Promise<QueryRunner> {
+    const runner = dataSource().createQueryRunner();
+    scene.afterTest(() => runner.release());
+    scene.afterTest(() => runner.isTransactionActive && runner.rollbackTransaction());
+    await runner.startTransaction(isolation);
+    return runner;
+  }
+
+  describe('a read under a lock, through a snapshot that is older', () => {
+    const ways = {
+      'its runner': readOn,
+      'a call that joins it': (runner: QueryRunner, key: string) =>
+        withTransaction({ transaction: runner }, () => stack.rows.read(key)),
+    };
+    for (const [way, read] of Object.entries(ways)) {
+      it(`is refused through ${way}, unless the snapshot is yet to be taken`, async () => {
+        const key = await newCounter(stack);
+        const runner = await start('REPEATABLE READ');
+        const twice = () => withLock(key, () => read(runner, key).then(() => read(runner, key)));
+        expect(await answerTo(twice())).to.equal('done');
+        const other = await start('REPEATABLE READ');
+        await readOn(other, key);
+        await incrementIn(peer, key);
+        expect(await answerTo(withLock(key, () => read(other, key)))).to.equal('StaleSnapshotError');
+      });
+    }
+
+    it('is refused through the manager of a suspended transaction', async () => {
+      const key = await newCounter(stack);
+      const outer = dataSource().transaction('REPEATABLE READ', async (manager) => {
+        await readOn({ manager }, key);
+        await withLockedTransaction({ key, ...NEW }, () => readOn({ manager }, key));
+      });
+      expect(await answerTo(outer)).to.equal('StaleSnapshotError');
+    });
+  });
+
+  describe('a savepoint that is set by hand', () => {
+    for (const order of ['inside', 'before', 'after']) {
+      it(`never undoes a parallel call's write in silence, if that comes ${order} it`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        const call = withLockedTransaction(key, async () => {
+          const runner = dataSource().manager.queryRunner!;
+          const sibling = withTransaction(() => barrier.pass().then(() => increment(stack, key)));
+          const letSiblingRun = (at: string) => at === order && (barrier.open(), sibling);
+          await barrier.reached;
+          await letSiblingRun('before');
+          await runner.startTransaction();
+          await withTransaction(() => stack.rows.insert(`${key}:own`, 1));
+          await letSiblingRun('inside');
+          await runner.rollbackTransaction();
+          await letSiblingRun('after');
+        });
+        expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(
+          order === 'inside' ? ['UnexpectedRollbackError', 0] : ['done', 1],
+        );
+      });
+    }
+
+    if (dialect === 'postgres') return;
+    it("does not end the transaction around it after InnoDB's rollback", async () => {
+      const key = uniqueKey();
+      const runner = await start();
+      await withLock({ key, transaction: runner }, () => {});
+      await runner.startTransaction();
+      await loseDeadlock(scene.outsider, (id) => runner.manager.update(Counter, { id }, { value: 1 }));
+      await runner.rollbackTransaction();
+      const late = await answerTo(runner.manager.insert(Counter, { id: key, value: 1 }));
+      await runner.rollbackTransaction();
+      expect([late, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', undefined]);
+    });
+  });
+
+  describe('a transaction that is started by hand', () => {
+    it('cannot be joined once TypeORM is committing it', async () => {
+      const key = uniqueKey();
+      const runner = await start();
+      let answer: string | undefined;
+      dataSource().subscribers.push({
+        beforeTransactionCommit: async ({ queryRunner }: TransactionCommitEvent) =>
+          (answer = await answerTo(withLock({ key, transaction: queryRunner }, () => {}))),
+      });
+      scene.afterTest(() => dataSource().subscribers.pop());
+      await runner.commitTransaction();
+      expect([answer, stack.handle.locks()]).to.deep.equal(['PropagationError', []]);
+    });
+
+    it('makes a lock answer "done" once it has committed, whatever becomes of the lease', async () => {
+      const key = await newCounter(stack);
+      await withLock({ key, leaseMs: LEASE_MS }, async () => {
+        const runner = await start();
+        await runner.manager.update(Counter, { id: key }, { value: 1 });
+        await runner.commitTransaction();
+        if (await stack.redis?.del(`mutex:${key}`)) await until('the lease is lost', () => current()!.signal.aborted);
+      });
+      expect(await stack.rows.read(key)).to.equal(1);
+    });
+  });
+}
