@@ -60,7 +60,8 @@ async function sendChecked<T>(
     const result = await statement.send(async () => {
       await awaitFreshness(context.relied, database, undefined, () => statement.reads());
       await confirm(context.relied, statement.writes());
-      check((relied = context.relied));
+      relied = context.relied;
+      check(relied);
       checkLeases(context, database);
       void keepKeysUntil(relied, answered.promise);
     });

@@ -25,6 +25,13 @@ export function confirm(grants: readonly Grant[], eagerly: boolean, except?: Gua
   });
 }
 
+/** For grants that have just got their guards. Those stand in for the leases, which must have lasted until now. */
+export async function checkOuterGrants(nested: readonly Grant[]): Promise<void> {
+  const outer = nested.flatMap(({ parent }) => parent ?? []);
+  await confirm(outer, false);
+  check(outer);
+}
+
 function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefined): Wait {
   let answered: Wait;
   let asked: Set<Guard> | undefined;

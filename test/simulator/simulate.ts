@@ -100,6 +100,7 @@ class Simulation {
     const runtime = {
       library: copy.library,
       rows: database.rows,
+      manager: () => database.manager(),
       transaction: (work: () => Promise<void>) => database.transaction(work),
       prefix: '',
       now: () => process.now,

@@ -5,7 +5,7 @@ import { COMMIT_REPLY_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
 import { Gate } from '../gate';
-import { check, confirm } from '../invariant';
+import { check, checkOuterGrants } from '../invariant';
 import { checkLeases } from '../statement-rules';
 import { rollBack } from '../transaction/completion';
 import type { Scope } from '../transaction/scope';
@@ -75,12 +75,7 @@ export async function begin(request: CallRequest): Promise<Scope> {
     if (predecessor && !predecessor.raised) {
       await settlesWithin(new Promise((end) => predecessor.listen(end)), COMMIT_REPLY_MS);
     }
-    if (call.caller) {
-      // From here on a guard stands in for the lease, so the lease must have lasted until now.
-      const outer = grants.flatMap(({ parent }) => parent ?? []);
-      await confirm(outer, false);
-      check([...outer, ...call.reliance.grants]);
-    }
+    if (grants.some(isNested)) await checkOuterGrants(grants);
     stopWatching();
     owned.startWith(call.reliedAtStart);
     transaction.abortOnLoss(owned.reliedAtStart);

@@ -1,10 +1,10 @@
 import type { GuardResult } from '../../contracts/control';
 import { StaleSnapshotError } from '../../errors';
-import { closeAll, type Grant } from '../../locks/grant';
+import { closeAll, isNested, type Grant } from '../../locks/grant';
 import { ignore } from '../../support/promises';
 import { quote } from '../../support/quote';
 import type { Call } from '../call';
-import { check, confirm } from '../invariant';
+import { checkOuterGrants } from '../invariant';
 import type { Scope } from '../transaction/scope';
 import type { CallRequest } from './lock-request';
 import { grantToReenter, isGuardedFor, refuseKeysOf, transactionsIn } from './take-keys';
@@ -72,12 +72,9 @@ class NewKeys {
     // A sibling's slow statement is no silence of the server, so the limit starts with this call's turn.
     await scope.exclusive(() => Promise.resolve());
     await waitForGuards(request, keys, (waitMs) => scope.exclusive(() => (this.#attempt = this.#tryGuards(waitMs))));
-    // From here on a guard stands in for the lease, so the lease must have lasted until now.
-    const outer = this.grants.flatMap(({ parent }) => parent ?? []);
-    if (outer.length === 0) return;
+    if (!this.grants.some(isNested)) return;
     try {
-      await confirm(outer, false);
-      check(outer);
+      await checkOuterGrants(this.grants);
     } catch (error) {
       scope.transaction.abort(error);
       throw error;

@@ -66,7 +66,9 @@ function mayHaveLostKey(call: Call): boolean {
   return hasJoined(call) && !!answer?.failed && (methodEnd?.at ?? 0) < (call.methodEnd?.at ?? Infinity);
 }
 
-function isDeadlockVictim({ answer }: Call): boolean {
+/** Under a lock with no guard, transactions take turns at its key, and that wait can close a cycle. */
+function isDeadlockVictim({ answer, inherited }: Call): boolean {
+  if (errorName(answer) === 'DeadlockError') return inherited.sure.some(({ transaction }) => !transaction);
   return /^SqlError: (40P01|1213)/.test(describeError(answer?.error));
 }
 

@@ -36,7 +36,9 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
         (loss) =>
           loss.key === row &&
           loss.process === process &&
-          (loss.cause === 'lease ended' ? !guarded : loss.session !== commit.session) &&
+          (loss.cause === 'lease ended'
+            ? !guarded
+            : loss.cause === 'session ended' && loss.session !== commit.session) &&
           loss.at <= commit.at &&
           loss.knownAt >= commit.sentAt,
       );

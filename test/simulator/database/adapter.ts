@@ -103,11 +103,7 @@ class SimulatedConnection implements Connection {
 export class SimulatedDatabase implements Database {
   readonly resource = this;
   readonly hints = {};
-  readonly rows: Rows = {
-    read: async (row, onSent) => (await this.#send({ verb: 'read', row }, onSent)).rows[0].value as number | undefined,
-    update: (row, value, onSent) => this.#send({ verb: 'update', row, value }, onSent),
-    insert: (row, value, onSent) => this.#send({ verb: 'insert', row, value }, onSent),
-  };
+  readonly rows = this.#rowsIn(undefined);
   #host!: DatabaseHost & LaterHost;
 
   constructor(
@@ -138,7 +134,20 @@ export class SimulatedDatabase implements Database {
     return this.#host.transact({}, () => work());
   }
 
-  #send(statement: RowStatement, onSent: (() => void) | undefined): Promise<Result> {
+  manager(): Rows {
+    return this.#rowsIn(this.#host.current());
+  }
+
+  #rowsIn(link: TransactionLink | undefined): Rows {
+    return {
+      read: async (row, onSent) =>
+        (await this.#send({ verb: 'read', row }, link, onSent)).rows[0].value as number | undefined,
+      update: (row, value, onSent) => this.#send({ verb: 'update', row, value }, link, onSent),
+      insert: (row, value, onSent) => this.#send({ verb: 'insert', row, value }, link, onSent),
+    };
+  }
+
+  #send(statement: RowStatement, given: TransactionLink | undefined, onSent?: () => void): Promise<Result> {
     const host = this.#host;
     const writes = (): boolean => statement.verb !== 'read';
     const reads = (): boolean => statement.verb !== 'insert';
@@ -160,7 +169,7 @@ export class SimulatedDatabase implements Database {
       return (link.statement as Gate)(inside, outside, writes, reads);
     };
     const outside = (): Promise<Result> => host.autocommit?.({ writes, reads, send, sendIn }) ?? send();
-    const link = host.current();
+    const link = given ?? host.current();
     return link ? sendIn(link) : outside();
   }
 }

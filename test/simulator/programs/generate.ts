@@ -1,6 +1,7 @@
 import type { Propagation } from 'locked-transactional';
 import { Random } from '../random';
 import { drawFault, drawPause } from './draw-faults';
+import { drawNarrowCase } from './draw-narrow-case';
 import { drawOptions } from './draw-options';
 import { KEYS, LARGE_POOL, LEASE_MS, type CallOptions, type CallStep, type Program, type Step } from './program';
 
@@ -47,9 +48,10 @@ class Generator {
     const latencyMs = random.pick([0.3, 1, 1, 3]);
     const store = random.chance(0.5);
     const audited = random.chance(0.05);
+    const narrow = random.chance(0.1);
     const tasks = Array.from({ length: random.int(2, 3) + this.#uses.batch }, (_, index) => {
       this.#budget = index === 0 ? random.int(2, 7) : random.pick([0, 0, 2, 4]);
-      const body = audited ? [this.#auditedCall()] : this.#task();
+      const body = audited ? [this.#auditedCall()] : index === 0 && narrow ? this.#narrowCase() : this.#task();
       return { process: index % processes, at: random.int(0, index === 0 ? 2 : random.pick([3, 20])), body };
     });
     return {
@@ -70,6 +72,10 @@ class Generator {
     if (this.#budget > 0 && this.#random.chance(0.25))
       return [this.#transaction(OUTSIDE, (inner) => this.#lockedWork(inner))];
     return this.#lockedWork(OUTSIDE);
+  }
+
+  #narrowCase(): Step[] {
+    return [drawNarrowCase(this.#random, this.#keys[0], ++this.#variables, () => ++this.#calls)];
   }
 
   /** With a few of these, every connection of a small pool is taken by a call whose audit needs another. */

@@ -1,6 +1,6 @@
 import type * as Library from 'locked-transactional';
 import { describeError } from '../failure';
-import { hasJoined, History, type Call, type Place, type Statement } from './history';
+import { hasJoined, History, type Call, type Place, type Statement, type Transaction } from './history';
 import type { CallStep, HookName, Step, Task } from './program';
 import * as rules from './reliance';
 
@@ -18,6 +18,8 @@ export interface Rows {
 export interface Runtime {
   library: typeof Library;
   rows: Rows;
+  /** Rows that stay with the current transaction, as an ORM's manager does. */
+  manager?(): Rows;
   transaction(work: () => Promise<void>): PromiseLike<unknown>;
   /** Goes before each key and row. */
   prefix: string;
@@ -34,6 +36,7 @@ class PlannedError extends Error {
 /** Runs the tasks of one process, and writes down what they see. */
 export class Interpreter {
   readonly #variables = new Map<number, Statement>();
+  readonly #managers = new Map<Transaction | undefined, Rows | undefined>();
 
   constructor(
     private readonly runtime: Runtime,
@@ -65,10 +68,12 @@ export class Interpreter {
       case 'call':
         return this.#call(step, place);
       case 'read':
-        return this.#statement('read', step.row, place).then((read) => this.#variables.set(step.variable, read));
+        return this.#statement('read', step.row, place, step.outer).then((read) =>
+          this.#variables.set(step.variable, read),
+        );
       case 'write': {
         const basis = this.#variables.get(step.variable);
-        return basis && this.#statement('update', step.row, place, basis);
+        return basis && this.#statement('update', step.row, place, step.outer, basis);
       }
       case 'insert':
         return this.#statement('insert', `note${this.history.statements.length + 1}`, place);
@@ -98,9 +103,18 @@ export class Interpreter {
     }
   }
 
-  async #statement(verb: Statement['verb'], row: string, place: Place, basis?: Statement): Promise<Statement> {
+  async #statement(
+    verb: Statement['verb'],
+    row: string,
+    at: Place,
+    outer = false,
+    basis?: Statement,
+  ): Promise<Statement> {
     const { history, process } = this;
-    const { rows, prefix, log } = this.runtime;
+    const { prefix, log } = this.runtime;
+    const suspended = outer && at.call ? rules.openTransaction(at.call.caller) : undefined;
+    const manager = this.#managers.get(suspended);
+    const [rows, place] = manager ? [manager, { ...at, scope: suspended!.owner.scope }] : [this.runtime.rows, at];
     const id = history.statements.length + 1;
     const [transaction, relies, madeAt] = [
       rules.openTransaction(place),
@@ -135,7 +149,7 @@ export class Interpreter {
     const [inherited, stray] = [rules.relianceAt(caller), caller.call?.methodEnd !== undefined];
     const call: Call = { step, process, caller, madeAt: history.tick(), inherited, stray };
     history.calls.push(call);
-    rules.placeCall(call);
+    rules.placeCall(call, this.runtime.now());
     if (hasJoined(call)) call.transaction!.busy += 1;
     log?.(`#${step.id} is called: ${step.api} ${step.keys} ${step.options.propagation ?? ''}`);
     try {
@@ -171,7 +185,10 @@ export class Interpreter {
     call.relies = rules.relianceOfMethod(call);
     call.startedAt = history.tick();
     call.startedMs = this.runtime.now();
-    if (transaction?.owner === call) transaction.busy += 1;
+    if (transaction?.owner === call) {
+      transaction.busy += 1;
+      this.#managers.set(transaction, this.runtime.manager?.());
+    }
     this.runtime.log?.(`#${step.id} starts`);
     try {
       await this.#run(step.body, { call, scope, awaited: caller.awaited || scope !== undefined });

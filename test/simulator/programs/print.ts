@@ -19,9 +19,9 @@ function print(step: Step): string[] {
     case 'call':
       return printCall(step);
     case 'read':
-      return [`v${step.variable} = await read(${step.row})`];
+      return [`v${step.variable} = await ${step.outer ? 'outer.' : ''}read(${step.row})`];
     case 'write':
-      return [`await write(${step.row}, next(v${step.variable}))`];
+      return [`await ${step.outer ? 'outer.' : ''}write(${step.row}, next(v${step.variable}))`];
     case 'insert':
     case 'insertDuplicate':
       return [`await ${step.do}()`];

@@ -35,9 +35,10 @@ export interface CallStep {
 
 export type Step =
   | CallStep
-  | { do: 'read'; row: string; variable: number }
+  /** `outer`: through the manager of the transaction that its call has suspended, if that is still open. */
+  | { do: 'read'; row: string; variable: number; outer?: boolean }
   /** Replaces what was read into the variable. Does nothing if that read has not succeeded. */
-  | { do: 'write'; row: string; variable: number }
+  | { do: 'write'; row: string; variable: number; outer?: boolean }
   | { do: 'insert' | 'insertDuplicate' | 'throw' }
   /** `block` keeps the event loop busy. */
   | { do: 'sleep' | 'block'; ms: number }

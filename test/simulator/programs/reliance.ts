@@ -37,7 +37,7 @@ function propagationOf({ api, options }: CallStep): string {
 }
 
 /** Works out the scope and the transaction of a call that is being made. */
-export function placeCall(call: Call): void {
+export function placeCall(call: Call, nowMs: number): void {
   const propagation = propagationOf(call.step);
   const around = call.caller.scope;
   if (propagation === 'NOT_SUPPORTED' || propagation === 'NEVER') return;
@@ -46,7 +46,10 @@ export function placeCall(call: Call): void {
     call.scope = { call, parent: undefined, transaction: call.transaction };
     return;
   }
-  call.transaction = openTransaction(call.caller);
+  const open = openTransaction(call.caller);
+  // A lock alone does not join a transaction that has run out of time.
+  const deadline = (open?.owner.startedMs ?? 0) + (open?.owner.step.options.timeoutMs ?? Infinity);
+  call.transaction = call.step.api === 'withLock' && nowMs >= deadline ? undefined : open;
   // A joined call that fails dooms its transaction, so like a savepoint it never leaves its work behind.
   call.scope = propagation === 'SUPPORTS' ? around : { call, parent: around, transaction: call.transaction };
 }
