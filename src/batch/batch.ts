@@ -168,10 +168,10 @@ export class Batch {
       if (!reads()) return undefined;
       // The next member probably does the same, and can then be the first of a batch too.
       this.#takesMore = false;
-      if (first) return undefined;
+      if (member.underWay && first) return undefined;
       if (member.underWay) throw stale(call);
       return this.#ended.promise.then(() =>
-        scope && scope.transaction.startedAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined,
+        scope && scope.transaction.snapshotAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined,
       );
     };
   }

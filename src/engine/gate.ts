@@ -58,7 +58,7 @@ export class Gate implements TransactionLink {
         if (scope.live) {
           check(context?.relied ?? NO_GRANTS);
           scope.noteStatement();
-          this.#handSet?.noteStatement(context, writes);
+          this.#handSet?.noteStatement(context);
           const sentAt = performance.now();
           try {
             const result = await send();
@@ -99,7 +99,7 @@ export class Gate implements TransactionLink {
   #admit(context: Context, scope: Scope, inside: boolean, writes: () => boolean, reads?: () => boolean): Wait {
     const { relied } = context;
     const foreign = relied !== scope.grants.reliedAtStart;
-    if (!foreign && !relied.some(isNested)) return undefined;
+    if (!foreign && relied === scope.grants.initial && !relied.some(isNested)) return undefined;
     reads ??= () => !writes();
     const admitted = foreign ? admitStatement(context, scope, inside, writes, reads) : undefined;
     const fresh = (): Wait => awaitFreshness(relied, scope.transaction.database, scope, reads);

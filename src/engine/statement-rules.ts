@@ -17,6 +17,7 @@ export function setReadBarrier(grant: Grant, barrier: ReadBarrier): void {
   barriers.set(grant, barrier);
 }
 
+/** A child's statement waits for the COMMIT of a parent whose method has ended, and for any barrier. */
 export function awaitFreshness(
   relied: readonly Grant[],
   database: Database,
@@ -25,7 +26,8 @@ export function awaitFreshness(
 ): Wait {
   let fresh: Wait;
   for (const innermost of relied) {
-    for (let grant = innermost; grant.parent; grant = grant.parent) {
+    for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
+      if (grant.guard !== scope?.transaction.session) fresh = both(fresh, grant.guard?.commitUnderWay());
       const barrier = barriers.get(grant);
       if (barrier && isSameDatabase(grant.database, database)) fresh = both(fresh, barrier(scope, reads));
     }

@@ -6,6 +6,8 @@ export interface Guard {
   readonly database: Database;
   /** Asks the server whether the session still stands: if it is in doubt, or `eagerly` whenever it is free to ask. */
   confirm(eagerly: boolean): Wait;
+  /** Returns a promise while the transaction that has the guard is committing. */
+  commitUnderWay(): Wait;
   /** Told when nobody needs one of its grants any more. */
   dropUnneeded(): Wait;
 }

@@ -102,7 +102,8 @@ async function sendBegin(request: CallRequest, transaction: Transaction): Promis
   const attempt = (waitMs: number): Promise<GuardResult> =>
     session.mutex.run(() => {
       if (transaction.failed.raised) throw transaction.failed.reason;
-      session.heartbeat.heard(performance.now());
+      // A session that has guards already may have been evicted, and only an answer would say otherwise.
+      if (session.guarded.length === 0) session.heartbeat.heard(performance.now());
       return control.begin({
         isolation,
         readOnly,

@@ -17,7 +17,7 @@ export async function takeKeysInTransaction(request: CallRequest, scope: Scope):
   const { keys, configuration, settings } = call.plan;
   const suspended = transactionsIn(call, transaction.database).filter((each) => each.transaction !== transaction);
   refuseKeysOf(suspended, call);
-  const newKey = keys.find((key) => !isHeldSinceBegin(scope, key));
+  const newKey = keys.find((key) => !grants.owns(key));
   if (newKey !== undefined && transaction.touched) await scope.exclusive(() => refuseStale(call, scope, newKey));
   const newKeys = new NewKeys(request, scope);
   configuration.waitingWithConnection.add();
@@ -100,10 +100,10 @@ class NewKeys {
     const { transaction } = scope;
     const { session } = transaction;
     try {
-      const fresh = this.grants.filter(({ key }) => !isHeldSinceBegin(scope, key));
+      const fresh = this.grants.filter(({ key }) => !scope.grants.owns(key));
       const unguarded = request.guarded ? fresh.filter(({ key }) => !isGuardedFor(call, key, database)) : [];
       // Only taking a guard moves the snapshot that BEGIN may have taken.
-      const begunEarlier = unguarded.length === 0 && session.guarded.length > 0;
+      const begunEarlier = unguarded.length === 0 && transaction.tookGuards;
       if (fresh[0] && (transaction.touched || begunEarlier)) await refuseStale(call, scope, fresh[0].key);
       if (this.#state !== 'wanted') return 'busy';
       if (unguarded.length > 0) {
@@ -123,11 +123,6 @@ class NewKeys {
       void Promise.resolve().then(() => (this.#attempt = undefined));
     }
   }
-}
-
-/** Whether the transaction has the key, in any store, or began on a connection that guards it. */
-function isHeldSinceBegin({ grants, transaction }: Scope, key: string): boolean {
-  return grants.owns(key) || transaction.session.guarded.some((grant) => grant.key === key);
 }
 
 async function refuseStale({ plan }: Call, { transaction: { control } }: Scope, key: string): Promise<void> {

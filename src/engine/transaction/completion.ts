@@ -21,8 +21,14 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
   assertCommittable(root);
   const listeners = transaction.announce('beforeCommit');
   if (listeners) await listeners;
-  const prepared = lockForCommit(root);
-  if (prepared) await prepared;
+  for (;;) {
+    const turn = lockForCommit(transaction);
+    if (turn) await turn;
+    // From here to `committing` nothing is awaited, so no call can join unseen.
+    if (root.calls.count === 0) break;
+    session.mutex.unlock();
+    await transaction.aborted.race(root.finishWork());
+  }
   try {
     steps?.workEnded();
     assertCommittable(root);
@@ -84,23 +90,18 @@ function announceEnd({ transaction, hooks }: Scope, moment: 'afterCommit' | 'aft
   return void hooks.addFirst(() => transaction.announce(moment, false, true));
 }
 
-/** Takes the session's mutex, at a moment when no joined call is left. */
-function lockForCommit(root: Scope): Wait {
-  const { session, aborted } = root.transaction;
-  const { inDoubt } = session.heartbeat;
-  if (!inDoubt && !session.mutex.locked && root.calls.count === 0) return session.mutex.lock();
-  const keepTrying = async (): Promise<void> => {
-    // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
-    if (inDoubt) await aborted.race(session.ping());
-    for (;;) {
-      const turn = session.mutex.lock();
-      if (turn) await aborted.race(turn).catch((error: unknown) => abandonTurn(root.transaction, turn, error));
-      if (root.calls.count === 0) return;
-      session.mutex.unlock();
-      await aborted.race(root.finishWork());
-    }
+/** Takes the session's mutex, unless the transaction is given up on first. */
+function lockForCommit({ session, aborted }: Transaction): Wait {
+  const lock = (): Wait => {
+    const turn = session.mutex.lock();
+    const abandon = (error: unknown): never => {
+      void turn?.then(() => session.mutex.unlock());
+      throw error;
+    };
+    return turn && aborted.race(turn).catch(abandon);
   };
-  return keepTrying();
+  // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
+  return session.heartbeat.inDoubt ? aborted.race(session.ping()).then(lock) : lock();
 }
 
 /** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */
@@ -136,9 +137,4 @@ function assertCommittable(root: Scope): void {
   if (aborted.raised) throw aborted.reason;
   root.assertNotRollbackOnly();
   if (failed.raised) throw unexpectedRollback('the connection broke', failed.reason);
-}
-
-function abandonTurn({ session }: Transaction, turn: Promise<void>, error: unknown): never {
-  void turn.then(() => session.mutex.unlock());
-  throw error;
 }

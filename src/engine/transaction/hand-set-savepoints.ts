@@ -6,7 +6,7 @@ import type { Scope } from './scope';
 interface HandSet {
   readonly setter: Context | undefined;
   readonly setAt: number;
-  /** Its own statements begin with SAVEPOINT and end with the rollback, so only a write between two is undone. */
+  /** Its own statements begin with SAVEPOINT and end with the rollback, so only another's between two is undone. */
   state: 'unsent' | 'set' | 'followed-by-sibling' | 'undoes-sibling';
 }
 
@@ -29,13 +29,13 @@ export class HandSetSavepoints {
     return Object.assign(undone, { release });
   }
 
-  noteStatement(context: Context | undefined, writes: () => boolean): void {
+  noteStatement(context: Context | undefined): void {
     for (const savepoint of this.#open) {
       const { state } = savepoint;
       if (isInside(savepoint, context)) {
         if (state === 'unsent') savepoint.state = 'set';
         if (state === 'followed-by-sibling') savepoint.state = 'undoes-sibling';
-      } else if (state === 'set' && writes()) savepoint.state = 'followed-by-sibling';
+      } else if (state === 'set') savepoint.state = 'followed-by-sibling';
     }
   }
 }

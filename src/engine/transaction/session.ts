@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Fault, TransactionControl } from '../../contracts/control';
 import type { Connection, Database } from '../../contracts/database';
 import type { LockLostError } from '../../errors';
@@ -5,7 +6,7 @@ import type { Grant } from '../../locks/grant';
 import type { Guard } from '../../locks/guard';
 import { NO_GRANTS } from '../../locks/reliance';
 import { transition } from '../../support/assert';
-import { RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
+import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS, SOCKET_READ_MS } from '../../support/limits';
 import { Mutex } from '../../support/mutex';
 import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
 import { Heartbeat } from './heartbeat';
@@ -16,6 +17,7 @@ type State = 'in-use' | 'kept' | 'closed';
 const NEXT: Record<State, State[]> = { 'in-use': ['kept', 'closed'], kept: ['in-use'], closed: [] };
 
 export interface SessionUser {
+  readonly state: string;
   connectionBroke(cause: unknown): void;
   readonly report: (error: unknown) => void;
 }
@@ -128,10 +130,18 @@ export class Session implements Guard {
     if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
     const key = this.#guarded[0]?.key;
     const answered = inDoubt ? this.ping() : this.#askWithoutWaiting();
-    if (!answered) return undefined;
     return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
       if (!inTime || !(await answered)) throw notConfirmed(key);
     });
+  }
+
+  commitUnderWay(): Wait {
+    if (this.#user?.state !== 'committing') return undefined;
+    // That COMMIT may be waiting for a row of the one who asks.
+    return settlesWithin(
+      this.mutex.run(() => Promise.resolve()),
+      LATE_WORK_MS,
+    );
   }
 
   /** Before COMMIT or ROLLBACK, with the mutex: the guards that others need will outlast it, where that can be done. */
@@ -198,10 +208,13 @@ export class Session implements Guard {
   }
 
   /** A running statement, or a stream, may be waiting for the very transaction that asks. */
-  #askWithoutWaiting(): Promise<boolean> | undefined {
+  #askWithoutWaiting(): Promise<boolean> {
     const connection = this.#connection;
-    if (!connection.streaming) return this.mutex.locked && this.#pings === 0 ? undefined : this.ping();
-    return connection.guardsStand?.()?.then(
+    const isFree = (): boolean => !connection.streaming && (!this.mutex.locked || this.#pings > 0);
+    if (isFree()) return this.ping();
+    const asked = connection.streaming ? connection.guardsStand?.() : undefined;
+    if (!asked) return sleep(SOCKET_READ_MS).then(() => !isFree() || this.ping());
+    return asked.then(
       (stand) => stand || (connection.streaming ? (this.broken(undefined), true) : this.ping()),
       () => !connection.streaming && this.ping(),
     );

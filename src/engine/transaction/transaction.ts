@@ -71,9 +71,14 @@ export class Transaction implements SessionUser {
     return this.#touchedAt < Infinity;
   }
 
+  /** Its session may also have guards that it kept from an earlier transaction. */
+  get tookGuards(): boolean {
+    return this.grants.owned.some(({ guard }) => guard === this.session);
+  }
+
   /** The earliest that it can have taken its snapshot. Taking a guard may do that too. */
   get snapshotAt(): number {
-    return this.session.guarded.length > 0 ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
+    return this.tookGuards ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
   }
 
   /** The last error of a statement, which the method may have swallowed. */

@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
-import { increment, newCounter, queued, refuse } from '../../support/race';
+import { Barrier, increment, newCounter, queued, refuse } from '../../support/race';
 import { CHILDREN, type Scene } from './support/scene';
 
 const SNAPSHOT = { isolation: 'REPEATABLE READ' };
@@ -23,6 +23,20 @@ export function batchCases({ stack }: Scene): void {
         }
         const sold = outcomes.filter((each) => each.status === 'fulfilled' && each.value).length;
         expect(sold, 'sales').to.equal(10 - (await stack.rows.read(key))!);
+      });
+
+      it(`reads under ${propagation} only after the shared COMMIT, once its member has ended`, async () => {
+        const key = await newCounter(stack);
+        const barrier = new Barrier();
+        let child!: Promise<unknown>;
+        const first = async () => {
+          child = withTransaction({ propagation }, () => barrier.pass().then(() => stack.rows.read(key)));
+          await barrier.reached;
+          await increment(stack, key);
+          setImmediate(() => barrier.open());
+        };
+        await Promise.all(await queued(key, [first, async () => {}]));
+        expect(await child).to.equal(1);
       });
 
       it(`is seen by later members with a snapshot, if it inserts under ${propagation}`, async () => {

@@ -36,6 +36,27 @@ async function freezeInChild(context: PeerContext, { key, leaseMs, outlives, fre
   );
 }
 
+/** Freezes in a child that has written, while the parent's session is busy. Resolves with the child's answer. */
+async function freezeBesideStatement(context: PeerContext, key: string, freezer: Freezing['freezer'], sql: string[]) {
+  const { withLockedTransaction, withTransaction, rows, query, tell, require } = context;
+  let child!: Promise<string>;
+  await withLockedTransaction(key, async () => {
+    const [{ id }] = await query(sql[0]);
+    await withTransaction({ propagation: 'REQUIRES_NEW' }, () => rows.insert(`${key}:session`, Number(id)));
+    const slow = query(sql[1]);
+    child = withTransaction({ propagation: 'REQUIRES_NEW' }, async () => {
+      await rows.insert(`${key}:receipt`, 1);
+      tell(key);
+      require(freezer.module).freezeWhile(freezer.path);
+    }).then(
+      () => 'done',
+      (error: Error) => error.name,
+    );
+    await Promise.all([slow, child]);
+  }).catch(() => {});
+  return child;
+}
+
 export function lostKeyCases(scene: Scene): void {
   const { stack, peer } = scene;
 
@@ -70,6 +91,23 @@ export function lostKeyCases(scene: Scene): void {
       expect([await child, await incrementIn(peer, key)]).to.deep.equal(['LockLostError', 0]);
       expect(await stack.rows.read(key)).to.equal(1);
     });
+  });
+
+  it("stores nothing of a child whose parent's session is ended in the middle of a statement", async () => {
+    const key = await newCounter(stack);
+    const { freezer, thaw } = prepareFreeze(scene);
+    const postgres = stack.options.dialect === 'postgres';
+    const sql = postgres
+      ? ['SELECT pg_backend_pid() AS id', 'SELECT 1 FROM pg_sleep(30)']
+      : ['SELECT CONNECTION_ID() AS id', 'SELECT SLEEP(30)'];
+    const child = peer.run(freezeBesideStatement, key, freezer, sql);
+    await Promise.race([peer.reached(key), child]);
+    const id = await stack.rows.read(`${key}:session`);
+    await scene.outsider.run(postgres ? `SELECT pg_terminate_backend(${id})` : `KILL ${id}`);
+    await stack.redis?.del(`mutex:${key}`);
+    await withLockedTransaction(key, () => {});
+    thaw();
+    expect([await child, await stack.rows.read(`${key}:receipt`)]).to.deep.equal(['LockLostError', undefined]);
   });
 
   describe('an event loop that blocks past leaseMs', () => {

@@ -44,6 +44,20 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
     return { parent, expectChildKeepsKey };
   }
 
+  it('answers "done" to a call that joins in the very turn in which COMMIT gets the connection', async () => {
+    for (let turns = 0; turns < 8; turns += 1) {
+      const key = await newCounter(stack);
+      const join = async () => {
+        await stack.query('SELECT 1 AS one');
+        for (let turn = 0; turn < turns; turn += 1) await null;
+        await withLockedTransaction(key, () => increment(stack, key));
+      };
+      let late!: Promise<string>;
+      await withLockedTransaction(key, () => ((late = answerTo(join())), new Promise(process.nextTick)));
+      expect([await late, await stack.rows.read(key)], `after ${turns} turns`).to.deep.equal(['done', 1]);
+    }
+  });
+
   describe('a child that outlives its parent', () => {
     for (const propagation of CHILDREN) {
       it(`keeps the key under ${propagation}, while the parent commits and answers`, async () => {
@@ -73,6 +87,19 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
         await expectChildKeepsKey();
       });
 
+      it(`reads under ${propagation} what the parent is committing`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        let child!: Promise<number>;
+        await withLockedTransaction(key, async () => {
+          child = withTransaction({ propagation }, () => barrier.pass().then(() => increment(stack, key)));
+          await barrier.reached;
+          await increment(stack, key);
+          setImmediate(() => barrier.open());
+        });
+        expect([await child, await stack.rows.read(key)]).to.deep.equal([1, 2]);
+      });
+
       it(`keeps the key under ${propagation} if it has sent nothing when the parent ends`, async () => {
         const key = await newCounter(stack);
         const barrier = scene.barrier();
@@ -88,6 +115,28 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
         await expectCleanPool(stack, key);
       });
     }
+
+    it("cannot re-enter the key through an older snapshot, even on its parent's connection", async () => {
+      const key = await newCounter(stack);
+      const [parentEnded, hasRead] = [scene.barrier(), scene.barrier()];
+      const sell = () => withLockedTransaction(key, () => increment(stack, key));
+      const siblings = async () => {
+        await parentEnded.pass();
+        const late = () => stack.rows.read(key).then(hasRead.pass).then(sell);
+        const answer = answerTo(withTransaction({ isolation: 'REPEATABLE READ' }, late));
+        await hasRead.reached;
+        await sell();
+        hasRead.open();
+        return answer;
+      };
+      let child!: Promise<string>;
+      await withLockedTransaction(
+        key,
+        () => void (child = withTransaction({ propagation: 'NOT_SUPPORTED' }, siblings)),
+      );
+      parentEnded.open();
+      expect([await child, await stack.rows.read(key)]).to.deep.equal(['StaleSnapshotError', 1]);
+    });
 
     it('raises an event that names detach() after a lease, and still keeps the key', async () => {
       const key = await newCounter(stack);

@@ -8,6 +8,7 @@ import {
   type Holder,
   type Statement,
 } from '../programs/history';
+import { LEASE_MS } from '../programs/program';
 import type { Evidence } from './evidence';
 
 const GIVEN_UP = ['TransactionTimeoutError', 'LockLostError'];
@@ -58,11 +59,13 @@ export function* checkBegins({ begins, calls, statements }: History): Generator<
   }
 }
 
-/** A joined call that took a key loses it if the transaction rolls back under it. */
+/** A joined call loses the keys that were taken in its transaction, if that rolls back under it. */
 function mayHaveLostKey(call: Call): boolean {
-  if (call.step.keys.length === 0 || !call.relies || !call.scope) return false;
-  if (!call.transaction) return true;
-  const { answer, methodEnd } = call.transaction.owner;
+  if (!call.relies || !call.scope) return false;
+  if (!call.transaction) return call.step.keys.length > 0;
+  const { holders, owner } = call.transaction;
+  if (call.step.keys.length === 0 && holders.every(({ key }) => owner.step.keys.includes(key))) return false;
+  const { answer, methodEnd } = owner;
   return hasJoined(call) && !!answer?.failed && (methodEnd?.at ?? 0) < (call.methodEnd?.at ?? Infinity);
 }
 
@@ -72,11 +75,16 @@ function isDeadlockVictim({ answer, inherited }: Call): boolean {
   return /^SqlError: (40P01|1213)/.test(describeError(answer?.error));
 }
 
+/** Its session cannot be confirmed meanwhile. */
+function blockedForALease({ tookMs = 0, sentAt }: Statement): boolean {
+  return sentAt !== undefined && tookMs > LEASE_MS;
+}
+
 /** While nothing goes wrong no lock is lost, and every audit is stored. */
 export function* checkCalmRun(history: History, evidence: Evidence): Generator<Failure> {
   const { calls, statements } = history;
   const timedOut = calls.some(({ answer }) => errorName(answer) === 'TransactionTimeoutError');
-  if (evidence.troubled || timedOut || calls.some(mayHaveLostKey)) return;
+  if (evidence.troubled || timedOut || statements.some(blockedForALease) || calls.some(mayHaveLostKey)) return;
   const lost = [...statements, ...calls].find(({ answer }) => errorName(answer) === 'LockLostError');
   if (lost)
     yield { kind: 'needless LockLostError', detail: `${nameOf(lost)} got ${describeError(lost.answer!.error)}` };

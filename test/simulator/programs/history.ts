@@ -87,6 +87,7 @@ export interface Statement {
   /** Those of `relies.sure` that it still relied on when it was answered. */
   covered: readonly Holder[];
   sentAt?: number;
+  tookMs?: number;
   value?: number | undefined;
   answer?: Outcome;
 }

@@ -124,6 +124,7 @@ export class Interpreter {
     const statement: Statement = { id, verb, row, process, place, transaction, madeAt, relies, basis, covered: [] };
     history.statements.push(statement);
     const onSent = (): void => void (statement.sentAt = history.tick());
+    const madeMs = this.runtime.now();
     const label =
       log && `${place.call ? `#${place.call.step.id} ` : ''}${verb} ${row}${verb === 'read' ? '' : ` = ${id}`}`;
     log?.(`${label}${basis ? `, in place of ${basis.value}` : ''} ...`);
@@ -138,6 +139,7 @@ export class Interpreter {
       log?.(`${label} -> ${describeError(error)}`);
       throw error;
     } finally {
+      statement.tookMs = this.runtime.now() - madeMs;
       const still = rules.statementReliance(place).sure;
       statement.covered = relies.sure.filter((holder) => still.includes(holder));
     }
@@ -149,7 +151,7 @@ export class Interpreter {
     const [inherited, stray] = [rules.relianceAt(caller), caller.call?.methodEnd !== undefined];
     const call: Call = { step, process, caller, madeAt: history.tick(), inherited, stray };
     history.calls.push(call);
-    rules.placeCall(call, this.runtime.now());
+    rules.placeCall(call, this.runtime.library.current()?.inTransaction === false);
     if (hasJoined(call)) call.transaction!.busy += 1;
     log?.(`#${step.id} is called: ${step.api} ${step.keys} ${step.options.propagation ?? ''}`);
     try {

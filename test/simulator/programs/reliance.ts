@@ -18,7 +18,9 @@ export function relianceAt(place: Place): Reliance {
       ? relianceAt({ ...call.caller, scope: undefined })
       : call.relies!;
   const taken = scope?.transaction && !scope.transaction.owner.answer ? scope.transaction.holders : [];
-  return { sure, maybe: taken.length > 0 || place.maybe ? [...maybe, ...taken, ...(place.maybe ?? [])] : maybe };
+  // A savepoint waits for the calls that join it, so its stray work may still be inside.
+  const lingering = call?.methodEnd && !call.answer && propagationOf(call.step) === 'NESTED' ? call.relies!.maybe : [];
+  return { sure, maybe: [...maybe, ...taken, ...lingering, ...(place.maybe ?? [])] };
 }
 
 /** A statement in a transaction also relies on every key taken in that. */
@@ -37,7 +39,7 @@ function propagationOf({ api, options }: CallStep): string {
 }
 
 /** Works out the scope and the transaction of a call that is being made. */
-export function placeCall(call: Call, nowMs: number): void {
+export function placeCall(call: Call, toldOfEnd: boolean): void {
   const propagation = propagationOf(call.step);
   const around = call.caller.scope;
   if (propagation === 'NOT_SUPPORTED' || propagation === 'NEVER') return;
@@ -46,10 +48,8 @@ export function placeCall(call: Call, nowMs: number): void {
     call.scope = { call, parent: undefined, transaction: call.transaction };
     return;
   }
-  const open = openTransaction(call.caller);
-  // A lock alone does not join a transaction that has run out of time.
-  const deadline = (open?.owner.startedMs ?? 0) + (open?.owner.step.options.timeoutMs ?? Infinity);
-  call.transaction = call.step.api === 'withLock' && nowMs >= deadline ? undefined : open;
+  // A lock alone does not join a transaction that has been given up on.
+  call.transaction = call.step.api === 'withLock' && toldOfEnd ? undefined : openTransaction(call.caller);
   // A joined call that fails dooms its transaction, so like a savepoint it never leaves its work behind.
   call.scope = propagation === 'SUPPORTS' ? around : { call, parent: around, transaction: call.transaction };
 }
