@@ -168,7 +168,8 @@ export class Batch {
       if (!reads()) return undefined;
       // The next member probably does the same, and can then be the first of a batch too.
       this.#takesMore = false;
-      if (member.underWay && first) return undefined;
+      // After the server's own rollback there is nothing to miss, and the batch may be waiting for this very read.
+      if (member.transaction.state === 'failed' || (member.underWay && first)) return undefined;
       if (member.underWay) throw stale(call);
       return this.#ended.promise.then(() =>
         scope && scope.transaction.snapshotAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined,
