@@ -1,7 +1,8 @@
 import type { Completion } from '../contracts/database';
 import { isHeard, publish, type EventDetails } from '../events';
 import type { Budget } from '../locks/budget';
-import { leaseLost, type Grant } from '../locks/grant';
+import type { Grant } from '../locks/grant';
+import { leaseLost } from '../locks/renewed-lease';
 import type { Configuration } from './configuration';
 import type { CallPlan } from './plan';
 import { detach } from './storage';

@@ -1,8 +1,9 @@
 // A grant that stands is not enough: a write must commit within it, and a read must see all work done before it.
 import type { Database, ForeignTransaction, Snapshot } from '../contracts/database';
 import { PropagationError, StaleSnapshotError } from '../errors';
-import { leaseLost, type Grant } from '../locks/grant';
+import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
+import { leaseLost } from '../locks/renewed-lease';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Context, RunningCall } from './context';

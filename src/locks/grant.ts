@@ -6,9 +6,10 @@ import { Timer } from '../support/clock';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
+import type { GrantOwner, GrantTerms } from './grant-terms';
 import { isSameDatabase, type Guard } from './guard';
 import type { LockMode } from './mode';
-import type { RenewedLease } from './renewed-lease';
+import { leaseLost } from './renewed-lease';
 
 type State = 'held' | 'released' | 'lost';
 const NEXT: Record<State, State[]> = { held: ['released', 'lost'], released: [], lost: [] };
@@ -21,29 +22,6 @@ export interface GrantSource {
   /** The grant that the queue's callers re-enter. */
   readonly parent: Grant | undefined;
   vacate(grant: Grant): Wait;
-}
-
-export interface GrantOwner {
-  readonly method: string;
-  readonly leaseMs: number;
-  readonly mode: LockMode;
-  readonly database: Database;
-}
-
-/** What a grant comes with, from its queue. */
-export interface GrantTerms {
-  readonly lease?: RenewedLease | undefined;
-  /** Why the store was left out, if it was. */
-  readonly bypass?: { readonly cause: unknown };
-  /** The holder before it, whose COMMIT is still under way. */
-  readonly predecessor?: Signal;
-}
-
-export function leaseLost(key: string, cause: unknown): LockLostError {
-  const message =
-    `The lease on ${quote(key)} ended early, so another call may have had the key. An open transaction is rolled ` +
-    'back; work outside one is not. If the process was paused or blocked for longer than leaseMs, raise that.';
-  return new LockLostError(message, { key, cause });
 }
 
 /**

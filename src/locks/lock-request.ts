@@ -1,5 +1,6 @@
 import type { Budget } from './budget';
-import type { Grant, GrantOwner } from './grant';
+import type { Grant } from './grant';
+import type { GrantOwner } from './grant-terms';
 
 /** A call that wants keys, as the queues see it. */
 export interface LockRequest extends GrantOwner {

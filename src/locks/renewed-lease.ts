@@ -1,7 +1,9 @@
 import type { Lease } from '../contracts/lock-store';
+import { LockLostError } from '../errors';
 import { Timer } from '../support/clock';
 import { RELEASE_MS } from '../support/limits';
 import { settlesWithin, start } from '../support/promises';
+import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
 
 const RETRY_MS = 100;
@@ -79,4 +81,11 @@ export class RenewedLease {
     this.#timer?.clear();
     this.#timer = new Timer(ms, () => void this.renew(), false);
   }
+}
+
+export function leaseLost(key: string, cause: unknown): LockLostError {
+  const message =
+    `The lease on ${quote(key)} ended early, so another call may have had the key. An open transaction is rolled ` +
+    'back; work outside one is not. If the process was paused or blocked for longer than leaseMs, raise that.';
+  return new LockLostError(message, { key, cause });
 }

@@ -101,7 +101,7 @@ function lockForCommit({ session, aborted }: Transaction): Wait {
     return turn && aborted.race(turn).catch(abandon);
   };
   // Sent into a closed socket, a COMMIT that never arrived would look like one whose answer was lost.
-  return session.heartbeat.inDoubt ? aborted.race(session.ping()).then(lock) : lock();
+  return session.heartbeat.inDoubt ? aborted.race(session.heartbeat.ping()).then(lock) : lock();
 }
 
 /** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */

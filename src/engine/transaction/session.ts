@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Fault, TransactionControl } from '../../contracts/control';
 import type { Connection, Database } from '../../contracts/database';
 import type { LockLostError } from '../../errors';
@@ -6,11 +5,11 @@ import type { Grant } from '../../locks/grant';
 import type { Guard } from '../../locks/guard';
 import { NO_GRANTS } from '../../locks/reliance';
 import { transition } from '../../support/assert';
-import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS, SOCKET_READ_MS } from '../../support/limits';
+import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
 import { Mutex } from '../../support/mutex';
 import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
 import { Heartbeat } from './heartbeat';
-import { connectionLost, notConfirmed, notKept } from './losses';
+import { connectionLost, notKept } from './losses';
 
 /** `kept`: it has no transaction, and stays out of the pool for guards that a child still needs. */
 type State = 'in-use' | 'kept' | 'closed';
@@ -25,7 +24,7 @@ export interface SessionUser {
 /** A connection, from the pool and back, with the guards that it holds. It runs one statement at a time. */
 export class Session implements Guard {
   readonly mutex = new Mutex();
-  readonly heartbeat = new Heartbeat(this);
+  readonly heartbeat: Heartbeat = new Heartbeat(this);
   readonly control: TransactionControl;
   #connection: Connection;
   #state: State = 'in-use';
@@ -34,7 +33,6 @@ export class Session implements Guard {
   #guarded: Grant[] = [];
   /** Those of them that outlast the present transaction. */
   #kept = NO_GRANTS;
-  #pings = 0;
   #heirs: Set<() => void> | undefined;
 
   constructor(
@@ -52,6 +50,10 @@ export class Session implements Guard {
   /** Whether the connection is unfit for the pool. */
   get dirty(): boolean {
     return this.#dirty;
+  }
+
+  get usable(): boolean {
+    return this.#state !== 'closed' && !this.#dirty;
   }
 
   get guarded(): readonly Grant[] {
@@ -104,35 +106,8 @@ export class Session implements Guard {
     this.#loseGuards(cause);
   }
 
-  pingIfIdle(): void {
-    if (!this.mutex.locked) void this.ping();
-  }
-
-  /** Resolves with whether the server answered, or the question no longer matters. */
-  ping(): Promise<boolean> {
-    this.#pings += 1;
-    return this.mutex.run(async () => {
-      const sentAt = performance.now();
-      try {
-        if (this.#state !== 'closed' && !this.#dirty && this.heartbeat.leaseMs < Infinity) await this.control.ping?.();
-        this.heartbeat.heard(sentAt);
-        return true;
-      } catch (error) {
-        return this.noteFailure(error, sentAt) !== 'other';
-      } finally {
-        this.#pings -= 1;
-      }
-    });
-  }
-
   confirm(eagerly: boolean): Wait {
-    const { leaseMs, inDoubt } = this.heartbeat;
-    if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
-    const key = this.#guarded[0]?.key;
-    const answered = inDoubt ? this.ping() : this.#askWithoutWaiting();
-    return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
-      if (!inTime || !(await answered)) throw notConfirmed(key);
-    });
+    return this.heartbeat.confirm(eagerly, this.#guarded[0]?.key);
   }
 
   commitUnderWay(): Wait {
@@ -205,19 +180,6 @@ export class Session implements Guard {
     if (this.#state === 'kept') handOver();
     else (this.#heirs ??= new Set()).add(handOver);
     return () => void this.#heirs?.delete(handOver);
-  }
-
-  /** A running statement, or a stream, may be waiting for the very transaction that asks. */
-  #askWithoutWaiting(): Promise<boolean> {
-    const connection = this.#connection;
-    const isFree = (): boolean => !connection.streaming && (!this.mutex.locked || this.#pings > 0);
-    if (isFree()) return this.ping();
-    const asked = connection.streaming ? connection.guardsStand?.() : undefined;
-    if (!asked) return sleep(SOCKET_READ_MS).then(() => !isFree() || this.ping());
-    return asked.then(
-      (stand) => stand || (connection.streaming ? (this.broken(undefined), true) : this.ping()),
-      () => !connection.streaming && this.ping(),
-    );
   }
 
   async #renewConnection(): Promise<Session> {
