@@ -109,7 +109,7 @@ export interface TransactionLink {
   /** The connection has broken. */
   broken(cause: unknown): void;
   /** A statement has failed after `send` had resolved, as a stream can. */
-  failedLate(error: unknown): void;
+  failedLate?(error: unknown): void;
   /** The user is about to set a savepoint by hand. */
   mark(): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */

@@ -133,6 +133,7 @@ export class Call implements RunningCall {
   /** Runs the method. An error that `noRollbackFor` names is returned, and any other is thrown. */
   async perform(): Promise<Outcome<unknown>> {
     this.#started = true;
+    this.reliance.use();
     for (const grant of this.reliedAtStart) grant.start();
     let outcome: Outcome<unknown>;
     try {

@@ -1,6 +1,7 @@
 // No statement is sent and nothing commits unless every grant that it relies on still stands.
 import type { Grant } from '../locks/grant';
 import type { Guard } from '../locks/guard';
+import { Timer } from '../support/clock';
 import { both, type Wait } from '../support/promises';
 import { notConfirmed } from './transaction/losses';
 
@@ -55,4 +56,13 @@ export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, e
   if (kept.length === 0) return stored;
   for (const grant of kept) grant.beginCommit();
   return stored.finally(() => kept.forEach((grant) => void grant.endCommit()));
+}
+
+/** A COMMIT with no answer may still land, and a guard on another session does not wait for that. */
+export function keepKeysForALease(grants: readonly Grant[], except: Guard): void {
+  for (const grant of grants) {
+    if ((grant.findGuard() ?? except) === except) continue;
+    grant.beginCommit();
+    new Timer(grant.leaseMs, () => void grant.endCommit(), false);
+  }
 }

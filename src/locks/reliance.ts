@@ -6,6 +6,7 @@ export const NO_GRANTS: readonly Grant[] = Object.freeze([]);
 /** The grants of its callers that a call relies on. None of them is released until it lets go. */
 export class Reliance {
   #grants: readonly Grant[];
+  #used = false;
 
   constructor(grants: readonly Grant[]) {
     this.#grants = grants;
@@ -14,6 +15,15 @@ export class Reliance {
 
   get grants(): readonly Grant[] {
     return this.#grants;
+  }
+
+  /** Whether an attempt has run its method under them. A retry then needs them too. */
+  get used(): boolean {
+    return this.#used;
+  }
+
+  use(): void {
+    this.#used = true;
   }
 
   /** The innermost grant of the key. */

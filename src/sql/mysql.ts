@@ -10,7 +10,7 @@ import { RELEASE_MS } from '../support/limits';
 import { settlesWithin } from '../support/promises';
 import { classify, explainWait } from './mysql-errors';
 import * as statements from './mysql-sql';
-import { PING, type SqlChannel } from './sql-channel';
+import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
 
 export { isMysqlConflict } from './mysql-errors';
@@ -103,7 +103,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   async ping(): Promise<void> {
-    await this.sql.run([PING]);
+    await this.sql.run(['SELECT 1']);
   }
 
   /** Asks through another session. */

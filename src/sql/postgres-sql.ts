@@ -12,6 +12,8 @@ export const UNDO_WAIT = [`ROLLBACK TO SAVEPOINT ${WAIT_SAVEPOINT}`, `RELEASE SA
 /** A failed statement drops the locks and settings of the innermost savepoint, so they need one after them. */
 export const PROTECT = `SAVEPOINT ${GUARD_SAVEPOINT}`;
 export const RECOVER = `ROLLBACK TO SAVEPOINT ${GUARD_SAVEPOINT}`;
+/** Unlike a SELECT, it takes no snapshot. */
+export const PING = 'SHOW server_version';
 export const BACKEND = 'SELECT pg_backend_pid() AS pid';
 
 function each(lockFunction: string, keys: readonly string[]): string[] {

@@ -9,7 +9,7 @@ import type {
 import { ABORTED, CANCELLED, classify, DEADLOCK, LOCK_TIMEOUT } from './postgres-errors';
 import { NONE, SessionLocks } from './postgres-session-locks';
 import * as statements from './postgres-sql';
-import { PING, type SqlChannel, type SqlResult } from './sql-channel';
+import type { SqlChannel, SqlResult } from './sql-channel';
 import { StandardControl } from './standard-control';
 
 export { isPostgresConflict } from './postgres-errors';
@@ -142,7 +142,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   async ping(): Promise<void> {
-    await this.sql.run([PING]);
+    await this.sql.run([statements.PING]);
   }
 
   classify(error: unknown): Fault {

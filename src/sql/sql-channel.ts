@@ -1,5 +1,3 @@
-export const PING = 'SELECT 1';
-
 export interface SqlResult {
   readonly rows: readonly Record<string, unknown>[];
   /** The server's command tag, where the driver shows it. */

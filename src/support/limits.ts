@@ -1,7 +1,5 @@
 // The time limits that depend on each other, in milliseconds, shortest first.
 
-/** Lets the event loop read the news that a busy session has ended, which a pause of the process may have held up. */
-export const SOCKET_READ_MS = 3;
 /** A holder that has no connection after this long gives way to calls that wait with one. */
 export const GIVE_WAY_MS = 10;
 /** How long a process passes one lease among its own waiters before it lets other processes in. */

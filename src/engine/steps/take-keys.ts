@@ -101,18 +101,18 @@ export async function takeKeys(
 
 /**
  * A call that still waits for keys of its own when its caller ends relies on none of that caller's, or two such calls
- * could wait for each other's for ever. Returns the function to call when the wait is over.
+ * could wait for each other's for ever. It keeps a key that a caller further up still has. Returns the function to call when the wait is over.
  */
 export function leaveCallersThatEnd(call: Call, onLeft: () => void = ignore): () => void {
   const { caller, reliance, plan } = call;
   let stop = ignore;
   const follow = (): void => {
     const stillRelied = caller?.relied ?? NO_GRANTS;
-    void reliance.drop((grant) => !stillRelied.includes(grant) && !plan.keys.includes(grant.key));
+    void reliance.drop((grant) => !stillRelied.some((each) => grant.isWithin(each)) && !plan.keys.includes(grant.key));
     onLeft();
     stop = (reliance.grants.length > 0 && caller?.findContext()?.ended.listen(follow)) || ignore;
   };
-  if (reliance.grants.length > 0) follow();
+  if (reliance.grants.length > 0 && !reliance.used) follow();
   return () => stop();
 }
 

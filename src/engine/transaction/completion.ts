@@ -1,7 +1,7 @@
 import { CommitUnknownError } from '../../errors';
 import { ROLLBACK_MS } from '../../support/limits';
 import { ignore, settlesWithin, type Wait } from '../../support/promises';
-import { check, confirm, keepKeysUntil } from '../invariant';
+import { check, confirm, keepKeysForALease, keepKeysUntil } from '../invariant';
 import { STATEMENT_FAILED, unexpectedRollback, type Scope } from './scope';
 import type { Transaction } from './transaction';
 
@@ -40,14 +40,11 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     if (confirmed) await confirmed;
     check(relied);
     session.giveUpOtherGrants();
-    const answer = inTime(transaction, control.commit());
+    const answer = inTime(transaction, control.commit()).catch((error: unknown) =>
+      failCommit(transaction, error, keeping !== undefined),
+    );
     steps?.commitSent();
-    let stored: boolean;
-    try {
-      stored = await keepKeysUntil(relied, answer, session);
-    } catch (error) {
-      failCommit(transaction, error, keeping !== undefined);
-    }
+    const stored = await keepKeysUntil(relied, answer, session);
     // A stream that COMMIT waited for may have failed, and taken the transaction with it.
     if (!stored || transaction.failed.raised) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
     transaction.moveTo('committed');
@@ -125,6 +122,7 @@ function failCommit(transaction: Transaction, cause: unknown, keptGuards: boolea
   if (fault === 'evicted' && !keptGuards) failBeforeCommit(transaction, cause);
   if (!['disconnected', 'evicted', 'other'].includes(fault) && !(cause instanceof Silence)) throw cause;
   transaction.moveTo('unknown');
+  keepKeysForALease(transaction.relied, transaction.session);
   transaction.session.broken(cause);
   const message =
     'The connection broke during COMMIT, so the work may or may not be stored. ' +

@@ -1,14 +1,17 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Fault } from '../../contracts/control';
 import type { Connection } from '../../contracts/database';
 import { Timer } from '../../support/clock';
-import { ROLLBACK_MS, SOCKET_READ_MS } from '../../support/limits';
+import { ROLLBACK_MS } from '../../support/limits';
 import type { Mutex } from '../../support/mutex';
 import { settlesWithin, type Wait } from '../../support/promises';
 import { notConfirmed } from './losses';
 
 /** The share of a lease after which a silent session may be close enough to its eviction to be in doubt. */
 const DOUBT_AT = 0.8;
+
+/** The turns of the event loop that a driver may need to notice that its socket has closed. */
+const TURNS_TO_CLOSE = 10;
 
 interface WatchedSession {
   readonly mutex: Mutex;
@@ -87,7 +90,7 @@ export class Heartbeat {
     const isFree = (): boolean => !connection.streaming && (!mutex.locked || this.#pings > 0);
     if (isFree()) return this.ping();
     const asked = connection.streaming ? connection.guardsStand?.() : undefined;
-    const stand = await (asked?.catch(() => undefined) ?? sleep(SOCKET_READ_MS, true));
+    const stand = await (asked?.catch(() => undefined) ?? readSockets().then(() => true));
     if (isFree()) return this.ping();
     if (stand === false && connection.streaming) session.broken(undefined);
     return stand === true || !session.usable;
@@ -100,4 +103,9 @@ export class Heartbeat {
     };
     this.#timer = new Timer(this.#leaseMs / 3, beat, false);
   }
+}
+
+/** A pause of the process may have held up the news that a session has ended. */
+async function readSockets(): Promise<void> {
+  for (let turn = 0; turn < TURNS_TO_CLOSE; turn += 1) await nextTurn();
 }

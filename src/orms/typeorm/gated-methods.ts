@@ -59,7 +59,7 @@ export function gatedMethods(
     stream: (...args) =>
       link.statement(
         async () =>
-          work.addStream(await stream.apply(runner, args)).on(errorMonitor, (error) => link.failedLate(error)),
+          work.addStream(await stream.apply(runner, args)).on(errorMonitor, (error) => link.failedLate?.(error)),
         refuseLateStream,
         () => isWrite(args[0]),
         () => isRead(args[0]),

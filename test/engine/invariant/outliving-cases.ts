@@ -1,12 +1,18 @@
 import { randomBytes } from 'node:crypto';
 import { inspect } from 'node:util';
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { failureOf, increment, incrementIn, newCounter, refuse, Refused, until } from '../../support/race';
-import type { Target } from '../../support/stack';
+import { openSession } from '../../sql/raw-session';
+import { uniqueKey, type Target } from '../../support/stack';
 import { expectCleanPool } from './support/leftovers';
-import { CHILDREN, LEASE_MS, NEW, prepareSale, type Scene } from './support/scene';
+import { CHILDREN, LEASE_MS, NEW, prepareSale, TIMEOUT_MS, type Scene } from './support/scene';
+
+const CONFLICT = [
+  "DO $$ BEGIN RAISE SQLSTATE '40P01'; END $$",
+  "SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213, MESSAGE_TEXT = 'Deadlock found'",
+];
 
 interface Family {
   propagation?: (typeof CHILDREN)[number];
@@ -162,8 +168,91 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
       expect([await child, await stack.rows.read(own)]).to.deep.equal(['done', 1]);
     });
 
+    it('keeps the key of a plain lock further up, although it asks for one of its own', async () => {
+      const key = await newCounter(stack);
+      const hasRead = scene.barrier();
+      const sell = async () => (await prepareSale(stack, key).finally(hasRead.pass))();
+      const outer = withLock(key, async () => {
+        let child!: Promise<unknown>;
+        await withTransaction(() => void (child = withLockedTransaction({ key: uniqueKey(), ...NEW }, sell)));
+        await child;
+      });
+      await Promise.race([hasRead.reached, outer]);
+      const rival = await scene.challenge(key);
+      hasRead.open();
+      await outer;
+      await rival.expectKeptOut();
+    });
+
+    it('keeps the key for its retry', async () => {
+      const key = await newCounter(stack);
+      const [started, hasRead] = [scene.barrier(), scene.barrier()];
+      let attempts = 0;
+      const sell = async () => {
+        if (attempts++ === 0) await started.pass().then(() => stack.query(CONFLICT[dialect === 'postgres' ? 0 : 1]));
+        await (
+          await prepareSale(stack, key).finally(hasRead.pass)
+        )();
+      };
+      let child!: Promise<unknown>;
+      await withLockedTransaction(key, () => {
+        child = withLockedTransaction({ key: uniqueKey(), retry: 2, ...NEW }, sell);
+        return started.reached;
+      });
+      started.open();
+      await Promise.race([hasRead.reached, child]);
+      const rival = await scene.challenge(key);
+      hasRead.open();
+      await child;
+      await rival.expectKeptOut();
+    });
+
+    it("reads afresh under the key on its parent's connection, which a sibling has pinged", async () => {
+      const key = await newCounter(stack);
+      const [parentEnded, begun] = [scene.barrier(), scene.barrier()];
+      const sell = () => withLockedTransaction(key, () => increment(stack, key));
+      const siblings = async () => {
+        await parentEnded.pass();
+        const late = withTransaction({ isolation: 'REPEATABLE READ' }, () => begun.pass().then(sell));
+        await begun.reached;
+        await sell();
+        begun.open();
+        return late;
+      };
+      let child!: Promise<number>;
+      await withLockedTransaction(
+        key,
+        () => void (child = withTransaction({ propagation: 'NOT_SUPPORTED' }, siblings)),
+      );
+      parentEnded.open();
+      expect([await child, await stack.rows.read(key)]).to.deep.equal([1, 2]);
+    });
+
     // MySQL and MariaDB have no deferred constraints.
     if (dialect !== 'postgres') return;
+
+    it('keeps the key while its COMMIT is delayed, although it has given up on the answer', async () => {
+      const table = `once_${randomBytes(6).toString('hex')}`;
+      await stack.query(`CREATE TABLE ${table} (id integer UNIQUE DEFERRABLE INITIALLY DEFERRED)`);
+      scene.afterTest(() => stack.query(`DROP TABLE ${table}`));
+      const key = await newCounter(stack);
+      const blocker = await openSession(dialect, stack.options.url!);
+      scene.afterTest(() => blocker.close());
+      await blocker.run('BEGIN', `INSERT INTO ${table} VALUES (1)`);
+      const sell = async () => {
+        await (
+          await prepareSale(stack, key)
+        )();
+        await stack.query(`INSERT INTO ${table} VALUES (1)`);
+      };
+      const parent = withLockedTransaction({ key, leaseMs: 1500 }, () =>
+        withTransaction({ ...NEW, timeoutMs: TIMEOUT_MS }, sell),
+      );
+      expect(await answerTo(parent)).to.equal('CommitUnknownError');
+      const rival = await scene.challenge(key);
+      await blocker.run('ROLLBACK');
+      await rival.expectKeptOut();
+    });
 
     it("keeps the key when the server refuses the parent's COMMIT", async () => {
       const table = `once_${randomBytes(6).toString('hex')}`;

@@ -107,6 +107,7 @@ export class PostgresSession extends Session {
   #setting(name: string): string {
     if (name === 'transaction_isolation') return this.#isolation.toLowerCase();
     if (name === 'default_transaction_isolation') return this.server.world.program.isolation.toLowerCase();
+    if (name === 'server_version') return '15';
     if (!TIMEOUTS.includes(name)) throw new UnknownSql(`the setting ${name}`);
     return this.levels.findLast(({ settings }) => name in settings)?.settings[name] ?? '0';
   }
