@@ -168,12 +168,16 @@ export class Batch {
       if (!reads()) return undefined;
       // The next member probably does the same, and can then be the first of a batch too.
       this.#takesMore = false;
-      // After the server's own rollback there is nothing to miss, and the batch may be waiting for this very read.
-      if (member.transaction.state === 'failed' || (member.underWay && first)) return undefined;
-      if (member.underWay) throw stale(call);
-      return this.#ended.promise.then(() =>
-        scope && scope.transaction.snapshotAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined,
-      );
+      // Its method may be waiting for this very statement, also after the server's own rollback.
+      if (member.underWay || member.transaction.state === 'failed') {
+        if (first) return undefined;
+        throw stale(call);
+      }
+      return this.#ended.promise.then(({ failed }) => {
+        // What its member read may have been an earlier member's work, which is now undone.
+        if (failed && !first) throw stale(call);
+        return scope && scope.transaction.snapshotAt <= this.#endedAt ? refuseSnapshot(call, scope) : undefined;
+      });
     };
   }
 }

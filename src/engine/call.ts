@@ -49,10 +49,6 @@ export class Call implements RunningCall {
     return this.#joins;
   }
 
-  get joined(): boolean {
-    return this.#joins !== undefined;
-  }
-
   /** The outermost scope that it began, if it has. */
   get ownScope(): Scope | undefined {
     return this.#joins ? undefined : this.#scope;

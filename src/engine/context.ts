@@ -16,7 +16,8 @@ export interface RunningCall {
   /** Its own grants, and its place in a queue of savepoints. */
   readonly grants: readonly Grant[];
   readonly relied: readonly Grant[];
-  readonly joined: boolean;
+  /** The scope that it has joined, if it has. */
+  readonly joins: Scope | undefined;
   /** It has written in a transaction that must end before it does. */
   noteWriteIn(transaction: ForeignTransaction): void;
 }

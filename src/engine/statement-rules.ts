@@ -48,7 +48,7 @@ export function outlastingWrite(call: RunningCall, key = call.plan.keys[0] ?? ca
 export function admitForeignWrite(context: Context, grant: Grant, transaction: ForeignTransaction): void {
   const call = takerOf(grant, context);
   if (!call) return;
-  if (transaction.startedAt < Math.max(grant.root.since, call.joined ? 0 : call.startedAt)) {
+  if (transaction.startedAt < Math.max(grant.root.since, call.joins ? 0 : call.startedAt)) {
     throw outlastingWrite(call, grant.key);
   }
   call.noteWriteIn(transaction);

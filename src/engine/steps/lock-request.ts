@@ -48,8 +48,8 @@ export class CallRequest implements LockRequest {
   }
 
   get keepsConnection(): boolean {
-    const { joined, caller, reliance } = this.call;
-    if (this.gaveWay || joined) return true;
+    const { joins, caller, reliance } = this.call;
+    if (this.gaveWay || joins) return true;
     return caller !== undefined && (caller.transactions().length > 0 || reliance.grants.some((g) => g.findGuard()));
   }
 

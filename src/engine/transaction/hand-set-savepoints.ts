@@ -19,12 +19,16 @@ export class HandSetSavepoints {
     const liftRollbackOnly = effective.rememberRollbackOnly();
     const savepoint: HandSet = { setter, setAt: performance.now(), state: 'unsent' };
     this.#open.add(savepoint);
+    const ancestors = setter?.runningCalls().filter(({ joins }) => joins === effective) ?? [];
+    const besideSiblings = effective.calls.count > ancestors.length;
     const release = (): void => void this.#open.delete(savepoint);
     const undone = (): void => {
       release();
+      // A failure or a hook may be that of a sibling, whose earlier work stays.
+      const harmsSibling = savepoint.state === 'undoes-sibling' || (besideSiblings && hooks.size > size);
       hooks.dropFrom(size);
-      liftRollbackOnly();
-      if (savepoint.state === 'undoes-sibling') effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);
+      if (!besideSiblings) liftRollbackOnly();
+      if (harmsSibling) effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);
     };
     return Object.assign(undone, { release });
   }

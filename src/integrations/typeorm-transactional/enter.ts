@@ -35,7 +35,7 @@ async function run(request: Request, name: string, dataSource: DataSource, asked
   const work = (): unknown => {
     started = true;
     const inside = Context.current();
-    const begun = inside?.findCall()?.joined ? undefined : inside?.scopeOf(dataSource);
+    const begun = inside?.findCall()?.joins ? undefined : inside?.scopeOf(dataSource);
     if (begun) collectHooksOf(begun);
     else if (ownHooks) collectHooks((hooks = new HookSet()));
     return request.work();

@@ -4,6 +4,7 @@ import type { DatabaseHost } from '../../contracts/database';
 import { temporaryRunner } from './autocommit';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
+import { runnerForEarlyManager } from './early-managers';
 import { watchRunner } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
@@ -41,6 +42,14 @@ export class Routing {
     });
     const sourceFor = (runner: unknown): DataSource =>
       !runner && this.lastHost?.isUnderLock() ? underLock : dataSource;
+    const createRunner: DataSource['createQueryRunner'] = (mode) => {
+      const current = mode ? undefined : this.ownRunner();
+      const joined = current && runnerForEarlyManager(current, createRunner as () => unknown);
+      if (joined) return joined;
+      const runner = createQueryRunner.call(dataSource, mode);
+      watchRunner(asRunner(runner), this);
+      return runner;
+    };
     this.route(dataSource.manager);
     override(dataSource, {
       query: (sql, parameters, given) => {
@@ -63,11 +72,7 @@ export class Routing {
         else this.route(manager);
         return manager;
       },
-      createQueryRunner: (mode) => {
-        const runner = createQueryRunner.call(dataSource, mode);
-        watchRunner(asRunner(runner), this);
-        return runner;
-      },
+      createQueryRunner: createRunner,
     });
     this.driver = createDriver(dataSource, () => this.lastHost?.isInsideTransaction() ?? false);
   }

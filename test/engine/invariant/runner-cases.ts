@@ -3,7 +3,7 @@ import { current, withLock, withLockedTransaction, withTransaction } from 'locke
 import type { DataSource, QueryRunner, TransactionCommitEvent } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { increment, incrementIn, newCounter, until } from '../../support/race';
+import { increment, incrementIn, newCounter, refuse, until } from '../../support/race';
 import { uniqueKey, type Target } from '../../support/stack';
 import { loseDeadlock } from './support/failures';
 import { LEASE_MS, NEW, type Scene } from './support/scene';
@@ -73,6 +73,23 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
         );
       });
     }
+
+    it('does not lift the failure of a parallel call that wrote before it', async () => {
+      const key = await newCounter(stack);
+      const barrier = scene.barrier();
+      const call = withTransaction(async () => {
+        const runner = dataSource().manager.queryRunner!;
+        const sibling = answerTo(
+          withLockedTransaction(key, () => increment(stack, key).then(barrier.pass).then(refuse)),
+        );
+        await barrier.reached;
+        await runner.startTransaction();
+        barrier.open();
+        await sibling;
+        await runner.rollbackTransaction();
+      });
+      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
+    });
 
     if (dialect === 'postgres') return;
     it("does not end the transaction around it after InnoDB's rollback", async () => {

@@ -1,5 +1,5 @@
 import type { Failure } from '../failure';
-import { nameOf, type History, type Holder, type Statement } from '../programs/history';
+import { nameOf, type History, type Holder, type Scope, type Statement } from '../programs/history';
 import { fateOf } from './answers';
 import type { Evidence } from './evidence';
 
@@ -25,10 +25,19 @@ function mayRelyOn({ read, last }: Span, holder: Holder): boolean {
   return read.relies.maybe.includes(holder) || last.relies.maybe.includes(holder);
 }
 
+function lateScopeOf({ place }: Statement): Scope | undefined {
+  let late: Scope | undefined;
+  for (let scope = place.scope; scope && !scope.transaction; scope = scope.parent) late = scope;
+  return late;
+}
+
 /** Whether the program got in its own way, under one tenure of the key. No lock can help with that. */
 function isOwnDoing(one: Span, other: Span): boolean {
   // Branches of one method, of which at most one has asked for the key again.
   if (mayRelyOn(one, other.holder) || mayRelyOn(other, one.holder)) return true;
+  // The same as below, where a late call may have begun the transaction.
+  const late = other.last.transaction ? undefined : lateScopeOf(other.last);
+  if (late && late === lateScopeOf(one.read) && late !== lateScopeOf(one.last)) return true;
   // A transaction and its independent child, which cannot see each other's writes.
   const statements = [one.read, one.last, other.read, other.last];
   if (statements.every(({ transaction }) => transaction && transaction === one.read.transaction)) return false;

@@ -96,7 +96,9 @@ export function* checkCalmRun(history: History, evidence: Evidence): Generator<F
   const starved = evidence.smallPool && (history.secondConnections().length > 0 || waitedInVain);
   for (const call of calls) {
     if (!call.step.audit || !call.answer?.failed || isDeadlockVictim(call)) continue;
-    if (starved && errorName(call.answer) === 'LockTimeoutError') continue;
+    // A joined call's audit keeps the key from its siblings, and so their transaction keeps its connection.
+    const holdsUpSiblings = evidence.smallPool && call.inherited.sure.some((holder) => hasJoined(holder.call));
+    if ((starved || holdsUpSiblings) && errorName(call.answer) === 'LockTimeoutError') continue;
     yield { kind: 'failed audit', detail: `${nameOf(call)} got ${describeError(call.answer.error)}` };
   }
 }

@@ -19,13 +19,14 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
       return !program.store || (rivalLost && rivalGuarded);
     },
     committedAfterLoss({ id, process }, { key, call }) {
-      const sentAt = commits.get(id)?.sentAt ?? 0;
+      const { sentAt = 0, at = 0 } = commits.get(id) ?? {};
       return losses.some(
         (loss) =>
           loss.cause === 'session ended' &&
           loss.key === key &&
           loss.process === process &&
           loss.at > call.startedMs! &&
+          loss.at <= at &&
           loss.knownAt < sentAt,
       );
     },

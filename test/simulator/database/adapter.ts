@@ -87,7 +87,7 @@ class SimulatedConnection implements Connection {
   }
 
   successor(): Promise<Connection> {
-    return Promise.resolve(new SimulatedConnection(this.checkout));
+    return Promise.resolve((this.checkout.latest = new SimulatedConnection(this.checkout)));
   }
 
   interrupt(): Promise<void> {

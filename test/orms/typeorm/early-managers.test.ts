@@ -1,0 +1,47 @@
+import { expect } from 'chai';
+import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { Repository } from 'typeorm';
+import { DIALECTS, failureOf, newDataSource, openApp, refuse, Refused, type App } from './app';
+import { Author } from './entities';
+
+for (const dialect of DIALECTS) {
+  describe(`a repository whose manager is older than the adapter, on ${dialect}`, () => {
+    let app: App;
+    let early: App['authors'];
+    before(async () => {
+      const dataSource = await (await newDataSource(dialect)).initialize();
+      early = new Repository(Author, dataSource.createEntityManager());
+      app = await openApp(dataSource);
+    });
+    afterEach(() => app.authors.createQueryBuilder().delete().execute());
+    after(() => app.close());
+
+    it('saves and removes in the current transaction', async () => {
+      const kept = await withLockedTransaction('key', () => early.save({ name: 'kept' }));
+      const undone = async () => {
+        await early.save({ name: 'undone' });
+        await early.remove(kept);
+        expect(await app.names()).to.deep.equal(['undone']);
+        await refuse();
+      };
+      expect(await failureOf(withLockedTransaction('key', undone))).to.be.instanceOf(Refused);
+      expect(await app.names()).to.deep.equal(['kept']);
+    });
+
+    it('leaves open a transaction that was started by hand', async () => {
+      const runner = app.dataSource.createQueryRunner();
+      await runner.startTransaction();
+      await withTransaction({ transaction: runner }, () => early.save({ name: 'kept' }));
+      await runner.commitTransaction();
+      await runner.release();
+      expect(await app.names()).to.deep.equal(['kept']);
+    });
+
+    it('begins a transaction of its own only outside any other', async () => {
+      const add = () => early.manager.transaction((manager) => manager.insert(Author, { name: 'a' }));
+      expect((await failureOf(withTransaction(add))).message).to.include('before typeormDatabase');
+      await add();
+      expect(await app.names()).to.deep.equal(['a']);
+    });
+  });
+}
