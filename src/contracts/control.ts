@@ -54,6 +54,8 @@ export interface TransactionControl {
   isolation(): Promise<Isolation>;
   /** Whether a read after a new guard could miss what was committed before it. */
   keepsSnapshot(): Promise<boolean>;
+  /** The user's next statement sets a level, of the transaction or of the session. */
+  beforeIsolationIsSet?(): Promise<unknown>;
   savepoint(name: string): Promise<void>;
   releaseSavepoint(name: string): Promise<void>;
   rollbackToSavepoint(name: string): Promise<void>;

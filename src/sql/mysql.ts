@@ -77,6 +77,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return !(await this.isolation()).startsWith('READ ');
   }
 
+  /** The open transaction keeps its level, and the server would no longer tell it. */
+  beforeIsolationIsSet(): Promise<unknown> {
+    return this.isolation();
+  }
+
   async keepGuards(keys: readonly string[]): Promise<void> {
     this.kept = keys;
   }

@@ -117,6 +117,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return keepsSnapshot(await this.isolation());
   }
 
+  async beforeIsolationIsSet(): Promise<void> {
+    this.level = undefined;
+  }
+
   override savepoint(name: string): Promise<void> {
     this.afterLimit.push(name);
     return super.savepoint(name);

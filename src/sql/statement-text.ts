@@ -18,6 +18,10 @@ const QUERY_OR_CHANGE = /^(?:select|insert|update|delete|merge|replace|with|valu
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
+const SET_ISOLATION = /^set\b.*isolation\b/is;
+const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
+const BEGIN = /^(?:start\s+transaction|begin(?!\s+not\s+atomic))\b/i;
+const END = /^(?:commit|end|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
 const COMMIT = /^commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
@@ -52,7 +56,25 @@ export function isRollback(sql: string): boolean {
   return statementsIn(sql).every((statement) => ROLLBACK.test(statement));
 }
 
-/** Asked of every statement, so most are not parsed. */
+// These are asked of every statement, so most are not parsed.
+
+export function setsIsolation(sql: string): boolean {
+  return /isolation/i.test(sql) && statementsIn(sql).some((statement) => SET_ISOLATION.test(statement));
+}
+
+/** The level that it gives one transaction, in capitals. */
+export function isolationNamedIn(sql: string): string | undefined {
+  const named = statementsIn(sql).map((statement) => NEXT_ISOLATION.exec(statement)?.[1]);
+  return named.findLast(Boolean)?.toUpperCase().replace(/\s+/, ' ');
+}
+
+/** Whether it leaves a transaction open, if it begins or ends one. */
+export function leavesOpen(sql: string): boolean | undefined {
+  if (!/\b(?:begin|start|commit|end|abort|rollback)\b/i.test(sql)) return undefined;
+  const last = statementsIn(sql).findLast((statement) => BEGIN.test(statement) || END.test(statement));
+  return last === undefined ? undefined : BEGIN.test(last);
+}
+
 export function undoesSavepoint(sql: string): boolean {
   return /rollback/i.test(sql) && statementsIn(sql).some((statement) => ROLLBACK_TO_SAVEPOINT.test(statement));
 }

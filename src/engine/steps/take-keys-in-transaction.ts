@@ -29,6 +29,9 @@ export async function takeKeysInTransaction(request: CallRequest, scope: Scope):
       const nearest = call.reliance.find(key, locks.space);
       call.addGrant(await locks.acquire(request, key, nearest?.isWithin(owned) ? nearest : owned));
     }
+    // Another call's allowStaleSnapshot speaks for that call alone.
+    const staleKey = keys.find((key) => grants.isNewerThanSnapshot(key));
+    if (staleKey !== undefined) await scope.exclusive(() => refuseStale(call, scope, staleKey));
     if (newKeys.grants.length === 0) return;
     await newKeys.guard();
     grants.onClosed(call.reporter.acquired(call.budget, newKeys.grants, settings.longHoldMs));
@@ -104,7 +107,8 @@ class NewKeys {
       const unguarded = request.guarded ? fresh.filter(({ key }) => !isGuardedFor(call, key, database)) : [];
       // Only taking a guard moves the snapshot that BEGIN may have taken.
       const begunEarlier = unguarded.length === 0 && transaction.tookGuards;
-      if (fresh[0] && (transaction.touched || begunEarlier)) await refuseStale(call, scope, fresh[0].key);
+      const late = transaction.touched || begunEarlier ? fresh : [];
+      if (late[0]) await refuseStale(call, scope, late[0].key);
       if (this.#state !== 'wanted') return 'busy';
       if (unguarded.length > 0) {
         const leaseMs = Math.min(request.leaseMs, session.heartbeat.leaseMs);
@@ -116,6 +120,7 @@ class NewKeys {
         session.addGuards(unguarded);
       }
       for (const grant of this.grants) scope.grants.add(grant, this.#state === 'wanted');
+      if (call.plan.settings.allowStaleSnapshot) for (const { key } of late) scope.grants.noteNewerThanSnapshot(key);
       this.#state = 'owned';
       transaction.abortOnLoss(this.grants);
       return 'held';

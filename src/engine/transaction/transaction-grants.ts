@@ -11,6 +11,8 @@ class LateGrants {
   readonly byKey = new Map<string, Grant[]>();
   /** Those whose call is still running. */
   readonly inUse = new Set<Grant>();
+  /** The keys that were let in behind a snapshot. */
+  readonly newerThanSnapshot = new Set<string>();
   readonly claims = new Map<string, LockQueue>();
 }
 
@@ -72,6 +74,14 @@ export class TransactionGrants {
   /** In any store. */
   owns(key: string): boolean {
     return this.initial.some((grant) => grant.key === key) || (this.#whole.#late?.byKey.has(key) ?? false);
+  }
+
+  isNewerThanSnapshot(key: string): boolean {
+    return this.#whole.#late?.newerThanSnapshot.has(key) ?? false;
+  }
+
+  noteNewerThanSnapshot(key: string): void {
+    (this.#whole.#late ??= new LateGrants()).newerThanSnapshot.add(key);
   }
 
   reliesOn(key: string): boolean {

@@ -1,10 +1,11 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
+import { sendNoting } from '../../sql/send-noting';
 import { fitsInTransaction, isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
 import { connectionOf } from './connection';
 import type { Client, Request, TransactionRef } from './internals';
 import { routeTransactions } from './transaction-calls';
 
-/** Tells an extension, such as one for read replicas, that there is a transaction. Which one is settled after it. */
+/** Tells an extension, such as one for read replicas, to leave the query alone. Its transaction is settled after that. */
 const CURRENT: TransactionRef = { kind: 'itx', id: 'current' };
 const READS = /^(find|aggregate|count|groupBy)/;
 /** Prisma's own, begun while no configuration used the client. */
@@ -46,9 +47,9 @@ export class Routing {
   private constructor(client: Client) {
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);
-    const inTransaction = (): boolean => this.current() !== undefined;
+    const needsPrimary = (): boolean => this.current() !== undefined || Boolean(this.host?.isUnderLock());
     client._request = function (request) {
-      return enter.call(this, !request.transaction && inTransaction() ? { ...request, transaction: CURRENT } : request);
+      return enter.call(this, !request.transaction && needsPrimary() ? { ...request, transaction: CURRENT } : request);
     };
     // Beneath the extensions, so that one may run queries of its own without waiting for its own turn.
     handler.request = (request) => this.route(request, send);
@@ -91,19 +92,18 @@ export class Routing {
 
   private sendIn(link: TransactionLink, request: Request, send: Send): Promise<unknown> {
     const connection = connectionOf(link);
+    const text = textOf(request) ?? '';
     const fail = (error: unknown): never => {
       connection.noteFailure?.();
       throw error;
     };
     const sent = link.statement(
-      () => send({ ...request, transaction: connection.ref }).catch(fail),
+      () => sendNoting(connection.control, text, () => send({ ...request, transaction: connection.ref }).catch(fail)),
       () => this.sendOutside(request, send),
       () => writes(request),
       () => reads(request),
     );
-    return undoesSavepoint(textOf(request) ?? '')
-      ? sent.then((result) => link.restoreGuards().then(() => result))
-      : sent;
+    return undoesSavepoint(text) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
   }
 
   private sendOutside(given: Request, send: Send): Promise<unknown> {

@@ -14,10 +14,16 @@ export function temporaryRunner(dataSource: DataSource): QueryRunner {
 }
 
 /** Under a lock, passes the statements of a runner that has no transaction of the library through the host. */
-export function checkStatements(runner: Runner, hostOf: () => DatabaseHost | undefined): void {
+export function checkStatements(
+  runner: Runner,
+  hostOf: () => DatabaseHost | undefined,
+  watch: (sql: string) => void,
+): void {
   const { query, stream } = runner;
   const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
-    const host = linkOf(runner) ? undefined : hostOf();
+    if (linkOf(runner)) return send();
+    watch(sql);
+    const host = hostOf();
     if (!host?.isUnderLock() || isRollback(sql)) return send();
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     return host.autocommit({

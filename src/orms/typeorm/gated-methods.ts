@@ -2,6 +2,7 @@ import { errorMonitor } from 'node:events';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
+import { sendNoting } from '../../sql/send-noting';
 import { isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { temporaryRunner } from './autocommit';
@@ -48,8 +49,9 @@ export function gatedMethods(
       const outside = (): Promise<unknown> => onOwnRunner(dataSource, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
+      const sendInTurn = (): Promise<unknown> => (work.statement = subscribed ? withPass(runner, send) : send());
       const sent = link.statement(
-        () => (work.statement = subscribed ? withPass(runner, send) : send()),
+        () => sendNoting(link.connection.control, sql, sendInTurn),
         outside,
         () => isWrite(sql),
         () => isRead(sql),

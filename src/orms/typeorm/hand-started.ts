@@ -2,7 +2,7 @@ import type { DataSource } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
-import { isRead, isWrite } from '../../sql/statement-text';
+import { isolationNamedIn, isRead, isWrite, leavesOpen, setsIsolation } from '../../sql/statement-text';
 import { checkStatements } from './autocommit';
 import type { Begun, Driver } from './driver';
 import { defaultIsolation, linkOf, type Runner } from './runner';
@@ -20,17 +20,21 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   snapshotAt = Infinity;
   /** While TypeORM's own COMMIT or ROLLBACK, with its subscribers, is under way. */
   ending = false;
+  rawEnded = false;
   #keepsSnapshot: Promise<boolean> | undefined;
 
   constructor(
     private readonly runner: Runner,
     private readonly driver: Driver,
-    readonly isolation: Isolation | undefined,
+    public isolation: Isolation | undefined,
+    /** Begun with SQL, unknown to TypeORM. */
+    readonly raw: boolean,
   ) {}
 
   get open(): boolean {
     const { runner } = this;
-    return started.get(runner) === this && runner.isTransactionActive && !runner.isReleased && !linkOf(runner);
+    const active = this.raw ? !this.rawEnded : runner.isTransactionActive;
+    return started.get(runner) === this && active && !runner.isReleased && !linkOf(runner);
   }
 
   async keepsSnapshot(): Promise<boolean> {
@@ -43,12 +47,27 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
 export function watchRunner(runner: Runner, source: Source): void {
   if ('watchedForLocks' in runner) return;
   const { startTransaction } = runner;
-  checkStatements(runner, source.host);
+  let nextIsolation: Isolation | undefined;
+  const noteStart = (isolation: Isolation | undefined, raw: boolean): void => {
+    if (!started.has(runner)) watchTransactions(runner, source.host);
+    started.set(runner, new HandStarted(runner, source.driver, isolation ?? nextIsolation, raw));
+    nextIsolation = undefined;
+  };
+  checkStatements(runner, source.host, (sql) => {
+    const current = started.get(runner)?.open ? started.get(runner) : undefined;
+    if (setsIsolation(sql)) {
+      // MySQL does not tell the level of an open transaction, so after a change of the session's the worst is assumed.
+      const named = isolationNamedIn(sql) as Isolation | undefined;
+      if (current) current.isolation = named ?? current.isolation ?? 'REPEATABLE READ';
+      else nextIsolation = named;
+    }
+    const open = runner.isTransactionActive ? undefined : leavesOpen(sql);
+    if (open && !current) noteStart(undefined, true);
+    else if (open === false && current) current.rawEnded = true;
+  });
   const startWatched: Runner['startTransaction'] = async (level) => {
     if (runner.isTransactionActive || linkOf(runner)) return startTransaction.call(runner, level);
-    if (!started.has(runner)) watchTransactions(runner, source.host);
-    const isolation = (level as Isolation | undefined) ?? defaultIsolation(runner.connection);
-    started.set(runner, new HandStarted(runner, source.driver, isolation));
+    noteStart((level as Isolation | undefined) ?? defaultIsolation(runner.connection), false);
     await startTransaction.call(runner, level);
   };
   Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched });
@@ -58,7 +77,7 @@ function watchTransactions(runner: Runner, hostOf: Source['host']): void {
   const { query, stream, commitTransaction, rollbackTransaction } = runner;
   const watched = async <T>(sql: string, send: () => Promise<T>): Promise<T> => {
     const transaction = started.get(runner);
-    if (!transaction?.open || runner.transactionDepth === 0) return send();
+    if (!transaction?.open || (runner.transactionDepth === 0 && !transaction.raw)) return send();
     transaction.snapshotAt = Math.min(transaction.snapshotAt, performance.now());
     const host = hostOf();
     if (!host?.isUnderLock()) return send();

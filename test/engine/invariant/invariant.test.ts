@@ -8,6 +8,7 @@ import { caughtErrorCases } from './caught-error-cases';
 import { lostKeyCases } from './lost-key-cases';
 import { outlivingCases } from './outliving-cases';
 import { runnerCases } from './runner-cases';
+import { snapshotCases } from './snapshot-cases';
 import { streamCases } from './stream-cases';
 import { POOL_SIZE, Scene } from './support/scene';
 import { twoConfigurationsCases } from './two-configurations-cases';
@@ -22,6 +23,7 @@ for (const target of targets.filter(({ dialect }) => SERVERS.includes(dialect)))
     outlivingCases(scene, target);
     busyPoolCases(scene);
     twoConfigurationsCases(scene, target);
+    snapshotCases(scene, target);
     batchCases(scene);
     auditCases(scene, target);
     if (target.orm === 'typeorm') for (const cases of [typeormCases, runnerCases, streamCases]) cases(scene, target);

@@ -106,6 +106,17 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
   });
 
   describe('a transaction that is started by hand', () => {
+    it('refuses a locked write if it was begun with SQL, until it has ended', async () => {
+      const key = await newCounter(stack);
+      const runner = dataSource().createQueryRunner();
+      scene.afterTest(() => runner.release());
+      const write = () => answerTo(withLockedTransaction(key, () => runner.manager.update(Counter, key, { value: 1 })));
+      await runner.query('START TRANSACTION');
+      const inside = await write();
+      await runner.query('ROLLBACK');
+      expect([inside, await write()]).to.deep.equal(['PropagationError', 'done']);
+    });
+
     it('cannot be joined once TypeORM is committing it', async () => {
       const key = uniqueKey();
       const runner = await start();

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { createClient, driverAdapter, generated } from '../../support/prisma/client';
 import { uniqueKey } from '../../support/stack';
 import { describePrisma, failureOf, row, undone, type Prisma } from './scene';
@@ -88,12 +88,13 @@ describePrisma('what joins', (scene) => {
     expect(await scene.isStored(id)).to.equal(false);
   });
 
-  it('shows an extension that there is a transaction, as one for read replicas asks', async () => {
+  it('shows an extension that there is a transaction or a lock, as one for read replicas asks', async () => {
     const count = ({ args, query, __internalParams }: Prisma) =>
       __internalParams.transaction ? query(args) : 'from the replica';
     const prisma = scene.prisma.$extends({ query: { counter: { count } } });
     const read = async () => prisma.counter.count({ where: { id: uniqueKey() } });
-    expect([await read(), await withLockedTransaction(uniqueKey(), read)]).to.eql(['from the replica', 0]);
+    const locked = [await withLockedTransaction(uniqueKey(), read), await withLock(uniqueKey(), read)];
+    expect([await read(), locked]).to.eql(['from the replica', [0, 0]]);
   });
 
   it('routes a service that extends PrismaClient', async () => {
