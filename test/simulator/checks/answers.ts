@@ -4,6 +4,10 @@ import type { Evidence } from './evidence';
 
 type Fate = 'stored' | 'undone' | 'unknown';
 
+export function outermost(scope: Scope | undefined): Scope | undefined {
+  return scope?.parent ? outermost(scope.parent) : scope;
+}
+
 function fateOfScope(scope: Scope | undefined): Fate {
   if (!scope) return 'stored';
   const { answer, methodEnd } = scope.call;
@@ -14,8 +18,10 @@ function fateOfScope(scope: Scope | undefined): Fate {
 }
 
 /** What the program was told of a write. */
-export function fateOf({ answer, place, transaction }: Statement): Fate {
+export function fateOf({ answer, place, transaction, tookMs = 0 }: Statement): Fate {
   if (!answer) return 'unknown';
+  // Late work stops waiting for its batch after a second, and then stands alone.
+  if (!transaction && tookMs >= 1000 && outermost(place.scope)?.call.step.options.batch) return 'unknown';
   if (!answer.failed) return fateOfScope(place.scope);
   const cutOff = errorName(answer) === 'SocketError' || errorName(answer) === 'CommitUnknownError';
   return cutOff && !transaction ? 'unknown' : 'undone';

@@ -1,6 +1,6 @@
 import type { Failure } from '../failure';
-import { nameOf, type History, type Holder, type Scope, type Statement } from '../programs/history';
-import { fateOf } from './answers';
+import { nameOf, type History, type Holder, type Statement } from '../programs/history';
+import { fateOf, outermost } from './answers';
 import type { Evidence } from './evidence';
 
 /** A read and the write that rests on it, or a read alone, with the key held from the one to the other. */
@@ -25,19 +25,13 @@ function mayRelyOn({ read, last }: Span, holder: Holder): boolean {
   return read.relies.maybe.includes(holder) || last.relies.maybe.includes(holder);
 }
 
-function lateScopeOf({ place }: Statement): Scope | undefined {
-  let late: Scope | undefined;
-  for (let scope = place.scope; scope && !scope.transaction; scope = scope.parent) late = scope;
-  return late;
-}
-
 /** Whether the program got in its own way, under one tenure of the key. No lock can help with that. */
 function isOwnDoing(one: Span, other: Span): boolean {
   // Branches of one method, of which at most one has asked for the key again.
   if (mayRelyOn(one, other.holder) || mayRelyOn(other, one.holder)) return true;
-  // The same as below, where a late call may have begun the transaction.
-  const late = other.last.transaction ? undefined : lateScopeOf(other.last);
-  if (late && late === lateScopeOf(one.read) && late !== lateScopeOf(one.last)) return true;
+  // A value that was read from the transaction's own writes, and carried to a child outside it.
+  const [written, read, rewritten] = [other.last, one.read, one.last].map(({ place }) => outermost(place.scope));
+  if (written && written === read && written !== rewritten) return true;
   // A transaction and its independent child, which cannot see each other's writes.
   const statements = [one.read, one.last, other.read, other.last];
   if (statements.every(({ transaction }) => transaction && transaction === one.read.transaction)) return false;

@@ -11,6 +11,7 @@ import {
 import { LEASE_MS } from '../programs/program';
 import type { Evidence } from './evidence';
 
+const LATE_WORK_MS = 1000;
 const GIVEN_UP = ['TransactionTimeoutError', 'LockLostError'];
 
 /** Whether the holder's transaction was answered with a timeout or a lost lock before `at`, while its method ran. */
@@ -62,6 +63,8 @@ export function* checkBegins({ begins, calls, statements }: History): Generator<
 /** A joined call loses the keys that were taken in its transaction, if that rolls back under it. */
 function mayHaveLostKey(call: Call): boolean {
   if (!call.relies || !call.scope) return false;
+  // After a rollback it keeps its callers' keys for a second only.
+  if (call.scope.parent && call.answer?.failed && call.tookMs! > LATE_WORK_MS) return true;
   if (!call.transaction) return call.step.keys.length > 0;
   const { holders, owner } = call.transaction;
   if (call.step.keys.length === 0 && holders.every(({ key }) => owner.step.keys.includes(key))) return false;
@@ -71,7 +74,8 @@ function mayHaveLostKey(call: Call): boolean {
 
 /** Under a lock with no guard, transactions take turns at its key, and that wait can close a cycle. */
 function isDeadlockVictim({ answer, inherited }: Call): boolean {
-  if (errorName(answer) === 'DeadlockError') return inherited.sure.some(({ transaction }) => !transaction);
+  const waited = ['DeadlockError', 'LockTimeoutError'].includes(errorName(answer) ?? '');
+  if (waited) return inherited.maybe.some(({ transaction }) => !transaction);
   return /^SqlError: (40P01|1213)/.test(describeError(answer?.error));
 }
 
@@ -83,7 +87,10 @@ function blockedForALease({ tookMs = 0, sentAt }: Statement): boolean {
 /** While nothing goes wrong no lock is lost, and every audit is stored. */
 export function* checkCalmRun(history: History, evidence: Evidence): Generator<Failure> {
   const { calls, statements } = history;
-  const timedOut = calls.some(({ answer }) => errorName(answer) === 'TransactionTimeoutError');
+  const timedOut = calls.some(
+    ({ answer, step, tookMs = 0 }) =>
+      errorName(answer) === 'TransactionTimeoutError' || tookMs >= (step.options.timeoutMs ?? Infinity),
+  );
   if (evidence.troubled || timedOut || statements.some(blockedForALease) || calls.some(mayHaveLostKey)) return;
   const lost = [...statements, ...calls].find(({ answer }) => errorName(answer) === 'LockLostError');
   if (lost)

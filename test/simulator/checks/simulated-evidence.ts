@@ -26,13 +26,15 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
           loss.key === key &&
           loss.process === process &&
           loss.at > call.startedMs! &&
-          loss.at <= at &&
+          loss.at < at &&
           loss.knownAt < sentAt,
       );
     },
-    slippedThrough({ id, row, process }, guarded) {
+    slippedThrough({ id, row, process, transaction }, guarded) {
       const commit = commits.get(id);
       if (!commit) return false;
+      // A transaction's guard stands in for the lease from its start, so that is the lease's last check.
+      const leaseCheckedAt = transaction?.owner.startedMs ?? commit.sentAt;
       return losses.some(
         (loss) =>
           loss.key === row &&
@@ -41,7 +43,7 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
             ? !guarded
             : loss.cause === 'session ended' && loss.session !== commit.session) &&
           loss.at <= commit.at &&
-          loss.knownAt >= commit.sentAt,
+          loss.knownAt >= (loss.cause === 'lease ended' ? leaseCheckedAt : commit.sentAt),
       );
     },
   };

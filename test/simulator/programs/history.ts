@@ -68,6 +68,7 @@ export interface Call {
   startedAt?: number;
   /** By the clock, to compare with what the servers saw. */
   startedMs?: number;
+  tookMs?: number;
   methodEnd?: Outcome;
   answer?: Outcome;
 }

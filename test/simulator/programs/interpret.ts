@@ -151,7 +151,7 @@ export class Interpreter {
     const [inherited, stray] = [rules.relianceAt(caller), caller.call?.methodEnd !== undefined];
     const call: Call = { step, process, caller, madeAt: history.tick(), inherited, stray };
     history.calls.push(call);
-    rules.placeCall(call, this.runtime.library.current()?.inTransaction === false);
+    rules.placeCall(call, this.#isToldOfEnd());
     if (hasJoined(call)) call.transaction!.busy += 1;
     log?.(`#${step.id} is called: ${step.api} ${step.keys} ${step.options.propagation ?? ''}`);
     try {
@@ -200,8 +200,14 @@ export class Interpreter {
       throw error;
     } finally {
       this.runtime.log?.(`#${step.id} ${call.methodEnd!.failed ? 'throws' : 'returns'}`);
+      call.tookMs = this.runtime.now() - call.startedMs;
       if (transaction?.owner === call) transaction.busy -= 1;
     }
+  }
+
+  /** Whether the running method can see that it has no open transaction. */
+  #isToldOfEnd(): boolean {
+    return this.runtime.library.current()?.inTransaction === false;
   }
 
   #hook(hook: HookName, body: readonly Step[], place: Place): void {
@@ -211,7 +217,7 @@ export class Interpreter {
     // It runs once every method of its transaction has ended, so only the transaction's own keys are certain.
     const inside = before
       ? { scope, awaited: !!scope, maybe: rules.relianceAt(place).maybe }
-      : rules.placeOfAfterHook(place);
+      : rules.placeOfAfterHook(place, this.#isToldOfEnd());
     this.runtime.library[hook](async () => {
       this.runtime.log?.(`${hook} hook${place.call ? ` of #${place.call.step.id}` : ''} starts`);
       if (scope) this.history.hooks.push({ hook, scope });

@@ -9,6 +9,12 @@ export function openTransaction({ scope }: Place): Transaction | undefined {
   return scope?.transaction?.busy ? scope.transaction : undefined;
 }
 
+/** Until then, its stray work may still be inside it. */
+function waitsForJoinedCalls(call: Call): boolean {
+  if (call.answer) return false;
+  return call.transaction?.owner === call ? call.transaction.busy > 0 : propagationOf(call.step) === 'NESTED';
+}
+
 /** That of the nearest method that is still running. Work that starts after its call has ended inherits no lock. */
 export function relianceAt(place: Place): Reliance {
   const { call, scope } = place;
@@ -18,8 +24,7 @@ export function relianceAt(place: Place): Reliance {
       ? relianceAt({ ...call.caller, scope: undefined })
       : call.relies!;
   const taken = scope?.transaction && !scope.transaction.owner.answer ? scope.transaction.holders : [];
-  // A savepoint waits for the calls that join it, so its stray work may still be inside.
-  const lingering = call?.methodEnd && !call.answer && propagationOf(call.step) === 'NESTED' ? call.relies!.maybe : [];
+  const lingering = call?.methodEnd && waitsForJoinedCalls(call) ? call.relies!.maybe : [];
   return { sure, maybe: [...maybe, ...taken, ...lingering, ...(place.maybe ?? [])] };
 }
 
@@ -80,9 +85,9 @@ export function relianceOfMethod(call: Call): Reliance {
 }
 
 /** An `after…` hook runs outside any transaction, and relies only on what the caller of the transaction does. */
-export function placeOfAfterHook(place: Place): Place {
+export function placeOfAfterHook(place: Place, toldOfEnd: boolean): Place {
   if (!place.scope) return { ...place, awaited: false };
   const owner = openTransaction(place)?.owner;
-  if (!owner) return { awaited: true, maybe: relianceAt(place).maybe };
+  if (!owner || toldOfEnd) return { awaited: true, maybe: relianceAt(place).maybe };
   return { call: owner.caller.call, awaited: owner.caller.awaited, maybe: owner.inherited.maybe };
 }
