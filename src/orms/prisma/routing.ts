@@ -99,11 +99,17 @@ export class Routing {
     };
     const sent = link.statement(
       () => sendNoting(connection.control, text, () => send({ ...request, transaction: connection.ref }).catch(fail)),
-      () => this.sendOutside(request, send),
+      () => this.sendLate(link, request, send),
       () => writes(request),
       () => reads(request),
     );
     return undoesSavepoint(text) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
+  }
+
+  /** For a `tx` whose transaction has committed: in the calling code's transaction, or else in none. */
+  private sendLate(ended: TransactionLink, request: Request, send: Send): Promise<unknown> {
+    const current = this.current();
+    return current && current !== ended ? this.sendIn(current, request, send) : this.sendOutside(request, send);
   }
 
   private sendOutside(given: Request, send: Send): Promise<unknown> {

@@ -46,7 +46,8 @@ export function gatedMethods(
     query(sql, parameters, structured) {
       const send = (): Promise<unknown> => query.call(runner, sql, parameters, structured);
       if (hasPass(runner)) return send();
-      const outside = (): Promise<unknown> => onOwnRunner(dataSource, (own) => own.query(sql, parameters, structured));
+      const outside = (): Promise<unknown> =>
+        onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sendInTurn = (): Promise<unknown> => (work.statement = subscribed ? withPass(runner, send) : send());
@@ -100,7 +101,14 @@ function refuseLateStream(): Promise<never> {
   return Promise.reject(new PropagationError(message));
 }
 
-async function onOwnRunner(dataSource: DataSource, work: (runner: Runner) => Promise<unknown>): Promise<unknown> {
+/** For a runner whose transaction has committed: in the calling code's transaction, or else in none. */
+async function onOtherRunner(
+  dataSource: DataSource,
+  ended: Runner,
+  work: (runner: Runner) => Promise<unknown>,
+): Promise<unknown> {
+  const current = dataSource.manager.queryRunner;
+  if (current && asRunner(current) !== ended) return work(asRunner(current));
   const runner = temporaryRunner(dataSource);
   try {
     return await work(asRunner(runner));

@@ -74,6 +74,7 @@ export class Routing {
       },
       createQueryRunner: createRunner,
     });
+    this.routeLazyRelations();
     this.driver = createDriver(dataSource, () => this.lastHost?.isInsideTransaction() ?? false);
   }
 
@@ -117,6 +118,16 @@ export class Routing {
     });
     manager.transaction = this.transactions(manager, () => manager.queryRunner);
     guardPersistence(manager, this.host);
+  }
+
+  /** An entity keeps the runner that loaded it. The relations of a query that is under way come with a builder. */
+  private routeLazyRelations(): void {
+    const { relationLoader } = this.dataSource;
+    const { load } = relationLoader;
+    relationLoader.load = (relation, entities, runner, builder, ...rest) => {
+      const current = runner && !builder && linkOf(runner) ? this.ownRunner() : undefined;
+      return load.call(relationLoader, relation, entities, current ?? runner, builder, ...rest);
+    };
   }
 
   private unrouted<T>(work: () => T): T {

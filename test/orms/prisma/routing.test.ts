@@ -67,6 +67,13 @@ describePrisma('what joins', (scene) => {
     expect(await scene.isStored(id)).to.equal(true);
   });
 
+  it('routes a tx that was kept past its commit into the current transaction', async () => {
+    const id = uniqueKey();
+    const { counter } = await scene.prisma.$transaction(async (tx: Prisma) => ({ counter: tx.counter }));
+    await undone(() => counter.create(row(id)));
+    expect(await scene.isStored(id)).to.equal(false);
+  });
+
   it("keeps one tick's findUnique calls in their own transactions", async () => {
     const id = uniqueKey();
     const find = async () => scene.prisma.counter.findUnique({ where: { id } });
