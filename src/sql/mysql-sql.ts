@@ -9,13 +9,18 @@ const MAX_SILENCE_SECONDS = 2_147_483;
 
 /** The end of a UUID names the machine, which a container's host name may not. */
 const IDENTITY = "CONCAT_WS(':', @@hostname, @@port, @@server_id, RIGHT(UUID(), 12), DATABASE()) AS identity";
-export const READ_SETTINGS = `SELECT ${IDENTITY}, @@innodb_rollback_on_timeout + 0 AS rolls_back`;
+export const READ_SETTINGS = `SELECT ${IDENTITY}, @@innodb_rollback_on_timeout + 0 AS rolls_back, DATABASE() AS db`;
 /** MySQL 8 knows only the first name, and MariaDB 10 only the second. */
 export const READ_ISOLATION = "SHOW SESSION VARIABLES WHERE Variable_name IN ('transaction_isolation', 'tx_isolation')";
 
 /** Part of the format. Named locks are server-wide and 64 characters at most, so the database is hashed in. */
-function lockName(key: string, database = DATABASE): string {
+function lockName(key: string, database: string): string {
   return `SHA2(CONCAT(IFNULL(${database}, ''), ':', '${keyDigest(key).toString('hex')}'), 256)`;
+}
+
+/** A name as an SQL expression, which no sql_mode reads differently. */
+export function nameLiteral(name: string): string {
+  return `_utf8mb4 x'${Buffer.from(name).toString('hex')}'`;
 }
 
 /** The server ends a session that stays silent for a lease, which frees the guards of a frozen holder. */
@@ -36,13 +41,13 @@ export function limitSilence(leaseMs: number, first: boolean): string {
 }
 
 /** Gives one row. Its `held` is 0 if a key is taken, and the keys before that one are then still locked. */
-export function takeGuards({ keys, waitMs }: GuardRequest): string {
+export function takeGuards({ keys, waitMs }: GuardRequest, database = DATABASE): string {
   // MariaDB takes fractions of a second, and only it reads /*M! */. MySQL takes whole ones, and obeys the hint.
   const hint = waitMs > 0 ? `/*+ MAX_EXECUTION_TIME(${waitMs}) */ ` : '';
   const spent = keys.length > 1 ? ' - TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) / 1e6' : '';
   const timeout = waitMs > 0 ? `${Math.ceil(waitMs / 1000)} /*M! * 0 + GREATEST(0, ${waitMs / 1000}${spent}) */` : '0';
-  const misses = keys.map((key) => `WHEN IFNULL(GET_LOCK(${lockName(key)}, ${timeout}), 0) = 0 THEN 0`);
-  return `SELECT ${hint}CASE ${misses.join(' ')} ELSE 1 END AS held, CONNECTION_ID() AS session_id`;
+  const misses = keys.map((key) => `WHEN IFNULL(GET_LOCK(${lockName(key, database)}, ${timeout}), 0) = 0 THEN 0`);
+  return `SELECT ${hint}CASE ${misses.join(' ')} ELSE 1 END AS held, CONNECTION_ID() AS session_id, ${DATABASE} AS db`;
 }
 
 /** For another session than the holder's. */
@@ -51,8 +56,9 @@ export function findHolder(key: string): string {
 }
 
 /** Releasing a name that the session does not hold does nothing. With no lease left, the session is as it was found. */
-export function releaseGuards(keys: readonly string[], leaseMs: number | undefined): string {
-  const released = keys.map((key) => `RELEASE_LOCK(${lockName(key)})`).join(', ');
+export function releaseGuards(keys: readonly string[], leaseMs: number | undefined, alsoIn?: string): string {
+  const databases = alsoIn === undefined ? [DATABASE] : [DATABASE, alsoIn];
+  const released = databases.flatMap((name) => keys.map((key) => `RELEASE_LOCK(${lockName(key, name)})`)).join(', ');
   const limit = leaseMs === undefined ? `SESSION wait_timeout = CAST(${WAIT_TIMEOUT} AS UNSIGNED)` : silence(leaseMs);
   return `SET @locked_transactional_released = CONCAT_WS('', ${released}), ${limit}`;
 }

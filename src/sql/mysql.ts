@@ -21,6 +21,8 @@ export interface MysqlHints {
   rollsBackOnTimeout?: boolean;
   /** See `Database.identity`. */
   identity?: string;
+  /** The database that the pool's connections start in. Without a driver's word, the first one that was seen. */
+  database?: string | undefined;
 }
 
 /**
@@ -34,6 +36,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   private leaseMs: number | undefined;
   private kept: readonly string[] = [];
   private sessionId = '';
+  /** The pool's database, once a `USE` is known to have left this connection in another. */
+  private home: string | undefined;
 
   constructor(
     sql: SqlChannel,
@@ -133,9 +137,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.held = [...held, ...keys];
     let result: GuardResult | undefined;
     try {
-      const [row] = (await this.sql.run([statements.takeGuards({ ...request, keys })])).rows;
-      this.sessionId = String(row?.session_id);
-      result = Number(row?.held) === 1 ? 'held' : 'busy';
+      result = await this.take({ ...request, keys });
       return result;
     } catch (error) {
       result = explainWait(this.sql.codeOf(error));
@@ -148,12 +150,25 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     }
   }
 
+  /** A connection that has moved takes the names of both databases, so it excludes the rest of its pool too. */
+  private async take(request: GuardRequest): Promise<GuardResult> {
+    let [row] = (await this.sql.run([statements.takeGuards(request)])).rows;
+    this.sessionId = String(row?.session_id);
+    const { database } = this.hints;
+    if (Number(row?.held) === 1 && database && String(row?.db) !== database) {
+      this.home = statements.nameLiteral(database);
+      [row] = (await this.sql.run([statements.takeGuards(request, this.home)])).rows;
+    }
+    return Number(row?.held) === 1 ? 'held' : 'busy';
+  }
+
   private async releaseAllBut(kept: readonly string[], leaseMs: number | undefined): Promise<void> {
     const staying = new Set(kept);
     await this.sql.run([
       statements.releaseGuards(
         this.held.filter((key) => !staying.has(key)),
         leaseMs,
+        this.home,
       ),
     ]);
     this.held = kept;
@@ -164,5 +179,6 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     const [row] = (await this.sql.run([statements.READ_SETTINGS])).rows;
     this.hints.rollsBackOnTimeout = Number(row?.rolls_back) !== 0;
     this.hints.identity = String(row?.identity);
+    if (row?.db) this.hints.database ??= String(row.db);
   }
 }

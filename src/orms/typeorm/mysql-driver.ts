@@ -11,7 +11,7 @@ import { asRunner, type Runner } from './runner';
 /** A pooled connection of mysql2, or of mysql. */
 interface MysqlClient extends EventEmitter {
   readonly threadId: number;
-  readonly config: object;
+  readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
 }
@@ -63,6 +63,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
           return result;
         },
       };
+      hints.database ??= client.config.database;
       const control = new MysqlControl(channel, hints, begun !== undefined, begun?.isolation);
       let observer: MysqlClient | undefined;
       return {

@@ -119,6 +119,26 @@ for (const target of mysqlTargets) {
         await stack.query(`USE ${outsider.database}`);
         expect(await outsider.holder(key)).to.equal(null);
       });
+
+      describe('on a connection that USE has left in another database', () => {
+        const holders = async () => [
+          await outsider.holder(key),
+          await outsider.value('SELECT IS_USED_LOCK(?)', lockName('information_schema', key)),
+        ];
+        beforeEach(() => stack.query('USE information_schema'));
+        afterEach(() => stack.query(`USE ${outsider.database}`));
+
+        it("holds the key in that database and in the pool's", async () => {
+          expect(await withLockedTransaction(key, holders)).to.deep.equal([found[0], found[0]]);
+          expect(await holders()).to.deep.equal([null, null]);
+        });
+
+        it('is kept out by a holder that has not moved, and keeps nothing', async () => {
+          await outsider.take(key);
+          expect(await withLockedTransaction({ key, waitMs: 0, onBusy: () => 'busy' }, nothing)).to.equal('busy');
+          expect((await holders())[1]).to.equal(null);
+        });
+      });
     }
 
     const failures: Record<string, () => Promise<unknown>> = {
