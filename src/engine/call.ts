@@ -126,8 +126,11 @@ export class Call implements RunningCall {
     };
   }
 
-  /** Runs the method. An error that `noRollbackFor` names is returned, and any other is thrown. */
-  async perform(): Promise<Outcome<unknown>> {
+  /**
+   * Runs the method, and what that leaves to do in a scope of its own. An error that `noRollbackFor` names is returned,
+   * and any other is thrown.
+   */
+  async perform(scope?: Scope): Promise<Outcome<unknown>> {
     this.#started = true;
     this.reliance.use();
     for (const grant of this.reliedAtStart) grant.start();
@@ -138,7 +141,13 @@ export class Call implements RunningCall {
       if (!this.plan.settings.noRollbackFor?.some((kind) => error instanceof kind)) throw error;
       outcome = { failed: true, error };
     }
-    if (this.#writtenIn) for (const { open } of this.#writtenIn) if (open) throw outlastingWrite(this);
+    if (scope?.hasWorkLeft) await scope.finishWork();
+    this.refuseOutlastingWrites();
     return outcome;
+  }
+
+  /** For when no more of its code will run. */
+  refuseOutlastingWrites(): void {
+    if (this.#writtenIn) for (const { open } of this.#writtenIn) if (open) throw outlastingWrite(this);
   }
 }

@@ -78,9 +78,10 @@ export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope 
   return plan.given.database === undefined ? caller?.scopes.findLast(({ live }) => live)?.effective : undefined;
 }
 
-/** Before it takes a key, a call must know whether a transaction around it is in its own database. */
+/** Before it takes a key, a call must know whether a transaction or a guard around it is in its own database. */
 function mustIdentify({ configuration, keys }: CallPlan, caller: Context | undefined): boolean {
   if (!caller || keys.length === 0 || configuration.database.identity !== null) return false;
+  if (caller.relied.some((grant) => grant.findGuard()?.database.identity)) return true;
   return caller.transactions().some(({ transaction }) => transaction.database.identity);
 }
 

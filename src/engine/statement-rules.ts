@@ -63,7 +63,7 @@ export function admitForeignRead(
 ): Promise<void> | undefined {
   const younger = grants.find(
     (grant) =>
-      grant.root.since > snapshot.snapshotAt &&
+      grant.aloneSince > snapshot.snapshotAt &&
       isSameDatabase(grant.database, database) &&
       !takerOf(grant, context)?.plan.settings.allowStaleSnapshot,
   );

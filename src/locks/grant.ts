@@ -51,6 +51,7 @@ export class Grant {
   #committedUnder = false;
   #nested: Set<Grant> | undefined;
   #guard: Guard | undefined;
+  #guardedAt = 0;
   #stopWatchingLease: (() => void) | undefined;
 
   constructor(
@@ -79,6 +80,11 @@ export class Grant {
 
   get guard(): Guard | undefined {
     return this.#guard;
+  }
+
+  /** Until it had its guard, another process could still be working under the key. */
+  get aloneSince(): number {
+    return Math.max(this.#guardedAt, this.parent?.aloneSince ?? this.since);
   }
 
   /** Whether anyone but its owner needs it. Even a lost one is needed by a COMMIT that cannot be stopped. */
@@ -146,6 +152,7 @@ export class Grant {
   attachGuard(guard: Guard): void {
     assert(!this.#guard, 'a grant has one guard');
     this.#guard = guard;
+    this.#guardedAt = performance.now();
   }
 
   detachGuard(): Wait {

@@ -12,13 +12,17 @@ export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
   const { reporter, grants, plan } = call;
   transaction.grants.onClosed(reporter.acquired(call.budget, grants, plan.settings.longHoldMs));
   const context = call.enter(root);
+  const workEnded = (): void => {
+    context.end();
+    call.refuseOutlastingWrites();
+  };
   // The ORM's own listeners run in the context too.
   return context.run(async () => {
     let outcome: Outcome<unknown>;
     try {
       outcome = await performIn(root, call, context, () => transaction.announce('afterBegin'));
       try {
-        await commit(root, { workEnded: () => context.end(), commitSent: () => letNextIn(call, root) });
+        await commit(root, { workEnded, commitSent: () => letNextIn(call, root) });
       } finally {
         context.end();
       }
@@ -51,8 +55,7 @@ export async function performIn(
     try {
       const prepared = prepare();
       if (prepared) await prepared;
-      const outcome = await call.perform();
-      if (scope.hasWorkLeft) await scope.finishWork();
+      const outcome = await call.perform(scope);
       // A method that blocks the event loop keeps the timer from firing.
       if (timer && performance.now() > deadline) throw abortLate(scope, call);
       return outcome;

@@ -89,7 +89,7 @@ function performInSavepoint(call: Call, savepoint: Savepoint): Promise<Outcome<u
   return context.run(async () => {
     try {
       await savepoint.open();
-      const outcome = await call.perform();
+      const outcome = await call.perform(savepoint);
       await savepoint.release();
       return outcome;
     } catch (error) {

@@ -7,7 +7,7 @@ import type { Call } from '../call';
 import { checkOuterGrants } from '../invariant';
 import type { Scope } from '../transaction/scope';
 import type { CallRequest } from './lock-request';
-import { grantToReenter, isGuardedFor, refuseKeysOf, transactionsIn } from './take-keys';
+import { grantsInOtherStores, grantToReenter, isGuardedFor, refuseKeysOf, transactionsIn } from './take-keys';
 import { waitForGuards } from './wait-for-guards';
 
 /** Takes the call's keys until the transaction ends: all of them, or none. The call itself gets nested grants. */
@@ -25,9 +25,12 @@ export async function takeKeysInTransaction(request: CallRequest, scope: Scope):
     for (const key of keys) {
       if (!scope.live) throw scope.endedError();
       const { locks } = configuration;
-      const owned = grants.find(key, locks.space) ?? (await newKeys.acquire(key, suspended));
-      const nearest = call.reliance.find(key, locks.space);
-      call.addGrant(await locks.acquire(request, key, nearest?.isWithin(owned) ? nearest : owned));
+      if (!grants.find(key, locks.space)) await newKeys.acquire(key, suspended);
+      // Configurations with different stores share the key's one guard, so their calls must take turns as well.
+      for (const owned of [...grants.allOf(key), ...newKeys.grants.filter((grant) => grant.key === key)]) {
+        const nearest = call.reliance.find(key, owned.space);
+        call.addGrant(await locks.acquire(request, key, nearest?.isWithin(owned) ? nearest : owned));
+      }
     }
     // Another call's allowStaleSnapshot speaks for that call alone.
     const staleKey = keys.find((key) => grants.isNewerThanSnapshot(key));
@@ -53,20 +56,20 @@ class NewKeys {
     private readonly scope: Scope,
   ) {}
 
-  async acquire(key: string, suspended: readonly Scope[]): Promise<Grant> {
+  async acquire(key: string, suspended: readonly Scope[]): Promise<void> {
     const { request, scope } = this;
     const { call } = request;
     const { locks } = call.plan.configuration;
     const claim = call.addGrant(await scope.grants.claimFor(key, locks.space).acquire(request));
-    const brought = scope.grants.find(key, locks.space);
-    if (brought) return (void call.closeGrants((grant) => grant === claim), brought);
+    if (scope.grants.find(key, locks.space)) return void call.closeGrants((grant) => grant === claim);
     this.#claims.push(claim);
     // A suspended transaction may have gained the key, through a parallel call, while this one waited for another.
     refuseKeysOf(suspended, call);
+    const others = scope.grants.owns(key) ? [] : grantsInOtherStores(call, key, request.database);
+    for (const other of others) this.grants.push(await locks.acquire(request, key, other));
     const grant = await locks.acquire(request, key, grantToReenter(call, key));
     if (!request.guarded) grant.dependOnLease();
     this.grants.push(grant);
-    return grant;
   }
 
   async guard(): Promise<void> {

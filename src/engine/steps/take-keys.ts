@@ -45,6 +45,18 @@ export function isGuardedFor({ reliance }: Call, key: string, database: Database
   return reliance.grants.some((grant) => grant.key === key && grant.findGuard(database));
 }
 
+/** A grant from another configuration's store whose guard the call would work under. It must take turns there too. */
+export function grantsInOtherStores({ reliance, plan }: Call, key: string, database: Database): Grant[] {
+  const { space } = plan.configuration.locks;
+  return reliance.grants.filter(
+    (grant) =>
+      grant.space !== space &&
+      grant.key === key &&
+      grant.findGuard(database) &&
+      reliance.find(key, grant.space) === grant,
+  );
+}
+
 /** Its callers' keys that a new transaction re-enters, to guard them and to take turns with its siblings. */
 export function grantsToGuard(call: Call, suspended: readonly Scope[]): readonly Grant[] {
   const { reliance, plan, caller } = call;
@@ -77,7 +89,8 @@ export async function takeKeys(
     if (call.caller) {
       const own = newKeys.flatMap((key) => grantToReenter(call, key) ?? []);
       newKeys = newKeys.filter((key) => !own.some((grant) => grant.key === key));
-      for (const within of [...own, ...inherited].sort((a, b) => (a.key < b.key ? -1 : 1))) {
+      const others = call.plan.keys.flatMap((key) => grantsInOtherStores(call, key, request.database));
+      for (const within of [...own, ...others, ...inherited].sort(byKeyAndAge)) {
         const nested = locks.acquire(request, within.key, within);
         call.addGrant(nested instanceof Promise ? await nested : nested);
       }
@@ -114,6 +127,11 @@ export function leaveCallersThatEnd(call: Call, onLeft: () => void = ignore): ()
   };
   if (reliance.grants.length > 0 && !reliance.used) follow();
   return () => stop();
+}
+
+function byKeyAndAge(one: Grant, other: Grant): number {
+  if (one.key === other.key) return one.root.since - other.root.since;
+  return one.key < other.key ? -1 : 1;
 }
 
 /** Whether the call re-entered the grant only for the sake of a caller that it has left. */

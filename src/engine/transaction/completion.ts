@@ -23,7 +23,7 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
   if (listeners) await listeners;
   for (;;) {
     const turn = lockForCommit(transaction);
-    if (turn) await turn;
+    if (turn) await session.queueCommit(turn);
     // From here to `committing` nothing is awaited, so no call can join unseen.
     if (root.calls.count === 0) break;
     session.mutex.unlock();

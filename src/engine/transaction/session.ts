@@ -34,6 +34,7 @@ export class Session implements Guard {
   /** Those of them that outlast the present transaction. */
   #kept = NO_GRANTS;
   #heirs: Set<() => void> | undefined;
+  #queuedCommit: Promise<unknown> | undefined;
 
   constructor(
     readonly database: Database,
@@ -110,13 +111,16 @@ export class Session implements Guard {
     return this.heartbeat.confirm(eagerly, this.#guarded[0]?.key);
   }
 
+  /** A COMMIT is under way from the moment that it queues behind statements that nobody awaited. */
+  queueCommit(turn: Promise<unknown>): Promise<unknown> {
+    return (this.#queuedCommit = turn.finally(() => (this.#queuedCommit = undefined)));
+  }
+
   commitUnderWay(): Wait {
-    if (this.#user?.state !== 'committing') return undefined;
+    if (!this.#queuedCommit && this.#user?.state !== 'committing') return undefined;
+    const answered = (): Promise<void> => this.mutex.run(() => Promise.resolve());
     // That COMMIT may be waiting for a row of the one who asks.
-    return settlesWithin(
-      this.mutex.run(() => Promise.resolve()),
-      LATE_WORK_MS,
-    );
+    return settlesWithin(this.#queuedCommit?.then(answered, ignore) ?? answered(), LATE_WORK_MS);
   }
 
   /** Before COMMIT or ROLLBACK, with the mutex: the guards that others need will outlast it, where that can be done. */

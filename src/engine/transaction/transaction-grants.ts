@@ -71,6 +71,11 @@ export class TransactionGrants {
     return this.initial.find(matches) ?? this.#whole.#late?.byKey.get(key)?.find(matches);
   }
 
+  /** Of every store, oldest first. */
+  allOf(key: string): Grant[] {
+    return [...this.initial.filter((grant) => grant.key === key), ...(this.#whole.#late?.byKey.get(key) ?? NO_GRANTS)];
+  }
+
   /** In any store. */
   owns(key: string): boolean {
     return this.initial.some((grant) => grant.key === key) || (this.#whole.#late?.byKey.has(key) ?? false);

@@ -34,13 +34,19 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   get open(): boolean {
     const { runner } = this;
     const active = this.raw ? !this.rawEnded : runner.isTransactionActive;
-    return started.get(runner) === this && active && !runner.isReleased && !linkOf(runner);
+    return started.get(runner) === this && active && !runner.isReleased && (linkOf(runner)?.state ?? 'open') === 'open';
   }
 
   async keepsSnapshot(): Promise<boolean> {
     const { driver, runner } = this;
     return !driver.singleConnection && (this.#keepsSnapshot ??= driver.open(runner, this).control.keepsSnapshot());
   }
+}
+
+/** The runner's transaction, while it is open and no call has joined it. */
+function unjoined(runner: Runner): HandStarted | undefined {
+  const transaction = started.get(runner);
+  return transaction?.open && !linkOf(runner) ? transaction : undefined;
 }
 
 /** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
@@ -54,7 +60,7 @@ export function watchRunner(runner: Runner, source: Source): void {
     nextIsolation = undefined;
   };
   checkStatements(runner, source.host, (sql) => {
-    const current = started.get(runner)?.open ? started.get(runner) : undefined;
+    const current = unjoined(runner);
     if (setsIsolation(sql)) {
       // MySQL does not tell the level of an open transaction, so after a change of the session's the worst is assumed.
       const named = isolationNamedIn(sql) as Isolation | undefined;
@@ -76,8 +82,8 @@ export function watchRunner(runner: Runner, source: Source): void {
 function watchTransactions(runner: Runner, hostOf: Source['host']): void {
   const { query, stream, commitTransaction, rollbackTransaction } = runner;
   const watched = async <T>(sql: string, send: () => Promise<T>): Promise<T> => {
-    const transaction = started.get(runner);
-    if (!transaction?.open || (runner.transactionDepth === 0 && !transaction.raw)) return send();
+    const transaction = unjoined(runner);
+    if (!transaction || (runner.transactionDepth === 0 && !transaction.raw)) return send();
     transaction.snapshotAt = Math.min(transaction.snapshotAt, performance.now());
     const host = hostOf();
     if (!host?.isUnderLock()) return send();
@@ -86,8 +92,8 @@ function watchTransactions(runner: Runner, hostOf: Source['host']): void {
     return send();
   };
   const ending = (end: () => Promise<void>) => (): Promise<void> => {
-    const transaction = started.get(runner);
-    if (!transaction?.open) return end.call(runner);
+    const transaction = unjoined(runner);
+    if (!transaction) return end.call(runner);
     transaction.ending = true;
     return end.call(runner).finally(() => (transaction.ending = false));
   };

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { beforeCommit, current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import type { DataSource, QueryRunner, TransactionCommitEvent } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
@@ -49,6 +49,44 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
       });
       expect(await answerTo(outer)).to.equal('StaleSnapshotError');
     });
+
+    it('is refused if the snapshot was taken while the call waited for its key', async () => {
+      const key = await newCounter(stack);
+      const free = await scene.holdInPeer(key);
+      const runner = await start('REPEATABLE READ');
+      const call = answerTo(withLockedTransaction(key, () => readOn(runner, key)));
+      await scene.untilAwaited(key);
+      await readOn(runner, key);
+      await free();
+      expect(await call).to.equal('StaleSnapshotError');
+    });
+  });
+
+  describe('a write in a transaction that is begun under a lock and left open', () => {
+    type Way = (write: () => Promise<unknown>, runner: QueryRunner) => unknown;
+    const ways: Record<string, Way> = {
+      'the method': (write) => write(),
+      'the method, which then passes the runner to another key': (write, transaction) =>
+        write().then(() => withLock({ key: uniqueKey(), transaction }, () => {})),
+      'a beforeCommit hook': (write) => beforeCommit(write),
+      'a joined call that nobody awaits': (write) => void withTransaction(() => stack.query('SELECT 1').then(write)),
+      'a beforeTransactionCommit subscriber': (write) => {
+        const subscriber = { beforeTransactionCommit: () => (stop(), write()) };
+        const stop = () => dataSource().subscribers.includes(subscriber) && dataSource().subscribers.pop();
+        dataSource().subscribers.push(subscriber);
+        scene.afterTest(stop);
+      },
+    };
+    for (const [way, use] of Object.entries(ways)) {
+      it(`is refused if it comes from ${way}`, async () => {
+        const key = await newCounter(stack);
+        const call = withLockedTransaction(key, async () => {
+          const runner = await start();
+          await use(() => runner.manager.update(Counter, key, { value: 1 }), runner);
+        });
+        expect(await answerTo(call)).to.equal('PropagationError');
+      });
+    }
   });
 
   describe('a savepoint that is set by hand', () => {

@@ -22,6 +22,17 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
     return second;
   }
 
+  /** Runs the work outside any transaction, under a key that is kept for it alone. */
+  async function afterParent(key: string, work: () => Promise<unknown>): Promise<unknown> {
+    const barrier = scene.barrier();
+    let child!: Promise<unknown>;
+    await withLockedTransaction(key, () => {
+      child = withTransaction({ propagation: 'NOT_SUPPORTED' }, () => barrier.pass().then(work));
+    });
+    barrier.open();
+    return child;
+  }
+
   describe('two configurations on one database', () => {
     for (const lock of [withLockedTransaction, withLock]) {
       // Prisma hides its settings, and the suites that run on it have TypeORM too.
@@ -40,6 +51,39 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
       await configureSecond();
       await withLockedTransaction({ key, database }, () => withTransaction(() => increment(stack, key)));
       expect(await stack.rows.read(key)).to.equal(1);
+    });
+
+    const places: Record<string, (key: string, work: () => Promise<unknown>) => Promise<unknown>> = {
+      'one transaction': (_key, work) => withTransaction({ isolation: 'READ COMMITTED' }, work),
+      'a transaction that has the key': (key, work) =>
+        withLockedTransaction({ key, isolation: 'READ COMMITTED' }, work),
+      'a child that has outlived the holder': afterParent,
+      'transactions of such a child': afterParent,
+    };
+    for (const [place, runIn] of Object.entries(places)) {
+      it(`takes turns on a key in ${place}, although the two share no store`, async () => {
+        const key = await newCounter(stack);
+        const handle = configure({ name: database, database: stack.database });
+        scene.afterTest(() => handle.close());
+        const barrier = scene.barrier();
+        const around = place.startsWith('transactions') ? withTransaction : (work: () => unknown) => work();
+        const attempt = () => answerTo(withLockedTransaction({ key, database, waitMs: 0 }, () => {}));
+        const answers = await runIn(key, async () => {
+          const first = around(() => withLockedTransaction(key, barrier.pass));
+          await barrier.reached;
+          const during = await around(attempt);
+          barrier.open();
+          await first;
+          return [during, await around(attempt)];
+        });
+        expect(answers).to.deep.equal(['LockTimeoutError', 'done']);
+      });
+    }
+
+    it('re-enters a key that is kept for it, although it has yet to connect', async () => {
+      const key = await newCounter(stack);
+      await configureSecond();
+      expect(await afterParent(key, () => withLockedTransaction({ key, database }, () => 'ran'))).to.equal('ran');
     });
 
     it("refuses a read through the other's older snapshot, unless the call allows that", async () => {
