@@ -70,11 +70,13 @@ export interface NativeTransactionOptions {
   readonly within?: TransactionLink | undefined;
 }
 
-/** A transaction that the user began by hand and has not handed to any call. */
+/** A transaction that the user began by hand and has not handed to the call that writes in it. */
 export interface ForeignTransaction {
   /** The `performance.now()` of its start. */
   readonly startedAt: number;
   readonly open: boolean;
+  /** Set while its COMMIT or ROLLBACK is under way. Never rejects. */
+  readonly ending?: Promise<unknown> | undefined;
 }
 
 /** What a transaction's reads can see. */

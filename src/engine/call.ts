@@ -142,6 +142,7 @@ export class Call implements RunningCall {
       outcome = { failed: true, error };
     }
     if (scope?.hasWorkLeft) await scope.finishWork();
+    if (this.#writtenIn) for (const { ending } of this.#writtenIn) await ending;
     this.refuseOutlastingWrites();
     return outcome;
   }

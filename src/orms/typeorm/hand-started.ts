@@ -3,6 +3,7 @@ import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { isolationNamedIn, isRead, isWrite, leavesOpen, setsIsolation } from '../../sql/statement-text';
+import { deferred } from '../../support/promises';
 import { checkStatements } from './autocommit';
 import type { Begun, Driver } from './driver';
 import { defaultIsolation, linkOf, type Runner } from './runner';
@@ -19,7 +20,7 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   readonly startedAt = performance.now();
   snapshotAt = Infinity;
   /** While TypeORM's own COMMIT or ROLLBACK, with its subscribers, is under way. */
-  ending = false;
+  ending: Promise<unknown> | undefined;
   rawEnded = false;
   #keepsSnapshot: Promise<boolean> | undefined;
 
@@ -94,8 +95,12 @@ function watchTransactions(runner: Runner, hostOf: Source['host']): void {
   const ending = (end: () => Promise<void>) => (): Promise<void> => {
     const transaction = unjoined(runner);
     if (!transaction) return end.call(runner);
-    transaction.ending = true;
-    return end.call(runner).finally(() => (transaction.ending = false));
+    const ended = deferred();
+    transaction.ending = ended.promise;
+    return end.call(runner).finally(() => {
+      transaction.ending = undefined;
+      ended.resolve();
+    });
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
     query: (...args) => watched(args[0], () => query.apply(runner, args)),

@@ -87,6 +87,16 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
         expect(await answerTo(call)).to.equal('PropagationError');
       });
     }
+
+    it('is waited for if its commit has been started', async () => {
+      const key = await newCounter(stack);
+      await withLockedTransaction(key, async () => {
+        const runner = await start();
+        await runner.manager.update(Counter, key, { value: 1 });
+        void runner.commitTransaction();
+      });
+      expect(await stack.rows.read(key)).to.equal(1);
+    });
   });
 
   describe('a savepoint that is set by hand', () => {
