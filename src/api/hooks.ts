@@ -14,14 +14,20 @@ function register(kind: HookKind, hook: Hook): void {
   if (scope?.transaction.open) return scope.hooks.add(kind, hook, scope.effective);
   if (scope?.undone) return;
   const report = hookReporter(kind);
-  const watch = (result: unknown): void => void (isThenable(result) && result.then(undefined, report));
-  if (kind === 'beforeCommit') return scope ? undefined : watch(hook());
+  const watch = (result: unknown): PromiseLike<unknown> | undefined =>
+    isThenable(result) ? result.then(undefined, report) : undefined;
+  if (kind === 'beforeCommit') {
+    const running = scope ? undefined : watch(hook());
+    // It belongs to the method, so it has the method's keys.
+    if (running && context?.relied.length) context.findCall()?.waitFor(running);
+    return;
+  }
   // The method may still be running, and relying on the keys that it has lost.
   const caller = scope ? context?.callerOf(scope.transaction) : context;
   const outside = new Context(caller, undefined, scope?.transaction.database.resource);
   outside.end();
   try {
-    watch(outside.run(() => runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));
+    void watch(outside.run(() => runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));
   } catch (error) {
     report(error);
   }

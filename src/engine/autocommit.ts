@@ -7,7 +7,7 @@ import { Context } from './context';
 import { check, confirm, keepKeysUntil } from './invariant';
 import { internalPlan } from './plan';
 import { realTransactions } from './provider';
-import { run } from './runner';
+import { identify, mustIdentify, run } from './runner';
 import { awaitFreshness, checkLeases } from './statement-rules';
 
 const admitted = (): Promise<void> => Promise.resolve();
@@ -18,9 +18,12 @@ export function autocommit<T>(configuration: Configuration, statement: Autocommi
   const relied = context?.relied;
   if (!context || !relied?.length) return statement.send(admitted);
   const { sendIn } = statement;
-  return sendIn && needsTransaction(relied, configuration, statement)
-    ? inOwnTransaction(configuration, sendIn)
-    : sendChecked(context, configuration, statement);
+  const send = (): Promise<T> =>
+    sendIn && needsTransaction(relied, configuration, statement)
+      ? inOwnTransaction(configuration, sendIn)
+      : sendChecked(context, configuration, statement);
+  if (!sendIn || !mustIdentify(configuration, context)) return send();
+  return identify(configuration).then(send);
 }
 
 /**

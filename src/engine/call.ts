@@ -21,6 +21,7 @@ export class Call implements RunningCall {
   #scope: Scope | undefined;
   #started = false;
   #writtenIn: Set<ForeignTransaction> | undefined;
+  #waitsFor: PromiseLike<unknown>[] | undefined;
 
   constructor(
     readonly plan: CallPlan,
@@ -104,6 +105,10 @@ export class Call implements RunningCall {
     (this.#writtenIn ??= new Set()).add(transaction);
   }
 
+  waitFor(work: PromiseLike<unknown>): void {
+    (this.#waitsFor ??= []).push(work);
+  }
+
   /** Calls the listener if a wait should end early. Returns the function that stops listening. */
   onCancel(listener: (reason: unknown) => void): () => void {
     const { signal, configuration, keys } = this.plan;
@@ -140,6 +145,8 @@ export class Call implements RunningCall {
     } catch (error) {
       if (!this.plan.settings.noRollbackFor?.some((kind) => error instanceof kind)) throw error;
       outcome = { failed: true, error };
+    } finally {
+      if (this.#waitsFor) for (const work of this.#waitsFor) await work;
     }
     if (scope?.hasWorkLeft) await scope.finishWork();
     if (this.#writtenIn) for (const { ending } of this.#writtenIn) await ending;

@@ -20,6 +20,8 @@ export interface RunningCall {
   readonly joins: Scope | undefined;
   /** It has written in a transaction that must end before it does. */
   noteWriteIn(transaction: ForeignTransaction): void;
+  /** It does not end before this work, which never rejects. */
+  waitFor(work: PromiseLike<unknown>): void;
 }
 
 const NO_SCOPES: readonly Scope[] = Object.freeze([]);

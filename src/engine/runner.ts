@@ -37,7 +37,7 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
         around = scopeAround(plan, caller);
       }
       const action = actionFor(plan.propagation ?? 'SUPPORTS', around !== undefined, plan.method);
-      if (!around && mustIdentify(plan, caller)) await identify(configuration);
+      if (!around && mustIdentify(configuration, caller, plan.keys.length > 0)) await identify(configuration);
       const call = new Call(plan, caller, reliance);
       let outcome: Outcome<unknown>;
       try {
@@ -78,14 +78,14 @@ export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope 
   return plan.given.database === undefined ? caller?.scopes.findLast(({ live }) => live)?.effective : undefined;
 }
 
-/** Before it takes a key, a call must know whether a transaction or a guard around it is in its own database. */
-function mustIdentify({ configuration, keys }: CallPlan, caller: Context | undefined): boolean {
-  if (!caller || keys.length === 0 || configuration.database.identity !== null) return false;
+/** Work must know whether a guard around it is in its own database, and a call with keys the same of a transaction. */
+export function mustIdentify({ database }: Configuration, caller: Context | undefined, hasKeys = false): boolean {
+  if (!caller || database.identity !== null) return false;
   if (caller.relied.some((grant) => grant.findGuard()?.database.identity)) return true;
-  return caller.transactions().some(({ transaction }) => transaction.database.identity);
+  return hasKeys && caller.transactions().some(({ transaction }) => transaction.database.identity);
 }
 
-function identify(configuration: Configuration): Promise<unknown> {
+export function identify(configuration: Configuration): Promise<unknown> {
   return detach(() => run(internalPlan(configuration, 'statement', 'a first connection', ignore), realTransactions));
 }
 

@@ -88,7 +88,7 @@ export function admitStatement(
 ): Wait {
   const { transaction, grants } = scope;
   const { database, control, snapshotAt } = transaction;
-  const foreign = context.relied.filter(({ key }) => !grants.reliesOn(key));
+  const foreign = context.relied.filter((grant) => !grants.outlastedBy(grant));
   if (foreign.length === 0) return undefined;
   for (const grant of writes() ? foreign : []) {
     // A key of another database lasts until the outermost transaction there ends.

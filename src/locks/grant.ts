@@ -84,7 +84,7 @@ export class Grant {
 
   /** Until it had its guard, another process could still be working under the key. */
   get aloneSince(): number {
-    return Math.max(this.#guardedAt, this.parent?.aloneSince ?? this.since);
+    return Math.max(this.#guardedAt, this.since);
   }
 
   /** Whether anyone but its owner needs it. Even a lost one is needed by a COMMIT that cannot be stopped. */

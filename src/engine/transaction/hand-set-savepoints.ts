@@ -1,5 +1,5 @@
 import type { Mark } from '../../contracts/database';
-import type { Context } from '../context';
+import { Context } from '../context';
 import { SIBLING_UNDONE } from './savepoint';
 import type { Scope } from './scope';
 
@@ -25,7 +25,11 @@ export class HandSetSavepoints {
     const undone = (): void => {
       release();
       // A failure or a hook may be that of a sibling, whose earlier work stays.
-      const harmsSibling = savepoint.state === 'undoes-sibling' || (besideSiblings && hooks.size > size);
+      const harmsSibling =
+        savepoint.state === 'undoes-sibling' ||
+        (besideSiblings && hooks.size > size) ||
+        // The ORM undoes the newest savepoint, whoever set it.
+        !isInside(savepoint, Context.current());
       hooks.dropFrom(size);
       if (!besideSiblings) liftRollbackOnly();
       if (harmsSibling) effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);

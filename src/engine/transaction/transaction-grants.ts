@@ -89,8 +89,9 @@ export class TransactionGrants {
     (this.#whole.#late ??= new LateGrants()).newerThanSnapshot.add(key);
   }
 
-  reliesOn(key: string): boolean {
-    return this.owns(key) || this.reliedAtStart.some((grant) => grant.key === key);
+  /** Whether the grant lasts as long as the transaction. A turn inside a caller's grant does not. */
+  outlastedBy(grant: Grant): boolean {
+    return this.owns(grant.key) || this.reliedAtStart.some((each) => each.isWithin(grant));
   }
 
   /** Where parallel calls line up to bring in one key, so that none of them queues against its own transaction. */

@@ -20,7 +20,8 @@ export interface TransactionRef {
 
 export interface Request {
   readonly action: string;
-  readonly args?: { readonly query?: unknown } | undefined;
+  readonly modelName?: string;
+  readonly args?: { readonly query?: unknown; readonly select?: object; readonly include?: object } | undefined;
   readonly transaction?: TransactionRef | undefined;
 }
 
@@ -49,6 +50,7 @@ export interface Client {
   readonly _originalClient: Client;
   readonly _activeProvider: string;
   readonly _clientVersion: string;
+  readonly _runtimeDataModel: { readonly models: Record<string, { fields: { name: string; kind: string }[] }> };
   readonly _engineConfig: {
     readonly adapter?: AdapterFactory;
     readonly transactionOptions: TransactionOptions;

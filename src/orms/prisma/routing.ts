@@ -24,9 +24,16 @@ function writes(request: Request): boolean {
   return text === undefined ? !READS.test(request.action) : isWrite(text);
 }
 
-function reads(request: Request): boolean {
+function reads(request: Request, client: Client): boolean {
   const text = textOf(request);
-  return text === undefined ? !request.action.startsWith('create') : isRead(text);
+  if (text !== undefined) return isRead(text);
+  const { action, modelName = '', args } = request;
+  if (!action.startsWith('create') || args?.include) return true;
+  const isColumn = (name: string): boolean =>
+    client._runtimeDataModel.models[modelName]?.fields.some(
+      (field) => field.name === name && field.kind !== 'object',
+    ) ?? false;
+  return !Object.keys(args?.select ?? {}).every(isColumn);
 }
 
 /** Makes one client, and everything obtained from it at any time, follow the current transaction. */
@@ -44,7 +51,7 @@ export class Routing {
     return routing;
   }
 
-  private constructor(client: Client) {
+  private constructor(private readonly client: Client) {
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);
     const needsPrimary = (): boolean => this.current() !== undefined || Boolean(this.host?.isUnderLock());
@@ -87,7 +94,7 @@ export class Routing {
     if (!ref) return this.sendOutside(request, send);
     if (ref.own || ref.kind === 'batch' || !this.host?.isUnderLock()) return send(request);
     if (writes(request)) this.host.foreignWrite(FOREIGN);
-    return this.host.autocommit(statementOf(request, send));
+    return this.host.autocommit(statementOf(request, this.client, send));
   }
 
   private sendIn(link: TransactionLink, request: Request, send: Send): Promise<unknown> {
@@ -101,7 +108,7 @@ export class Routing {
       () => sendNoting(connection.control, text, () => send({ ...request, transaction: connection.ref }).catch(fail)),
       () => this.sendLate(link, request, send),
       () => writes(request),
-      () => reads(request),
+      () => reads(request, this.client),
     );
     return undoesSavepoint(text) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
   }
@@ -118,14 +125,14 @@ export class Routing {
     const text = textOf(request);
     const movable = text === undefined || fitsInTransaction(text);
     const sendIn = movable ? (link: TransactionLink) => this.sendIn(link, request, send) : undefined;
-    return this.host.autocommit({ ...statementOf(request, send), sendIn });
+    return this.host.autocommit({ ...statementOf(request, this.client, send), sendIn });
   }
 }
 
-function statementOf(request: Request, send: Send): AutocommitStatement<unknown> {
+function statementOf(request: Request, client: Client, send: Send): AutocommitStatement<unknown> {
   return {
     writes: () => writes(request),
-    reads: () => reads(request),
+    reads: () => reads(request, client),
     send: (admit) => admit().then(() => send(request)),
   };
 }

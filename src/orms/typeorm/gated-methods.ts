@@ -42,10 +42,18 @@ export function gatedMethods(
       'This transaction is ended by the call that began it. Return to commit, or throw to roll back.',
     );
   };
+  // A subscriber may catch the server's own rollback. What is then sent past the gate must not commit by itself.
+  const failPastGate = async (error: unknown): Promise<never> => {
+    if (link.state === 'open' && link.connection.control.classify(error) === 'rolled-back') {
+      link.failedLate?.(error);
+      await query.call(runner, 'BEGIN');
+    }
+    throw error;
+  };
   return {
     query(sql, parameters, structured) {
       const send = (): Promise<unknown> => query.call(runner, sql, parameters, structured);
-      if (hasPass(runner)) return send();
+      if (hasPass(runner)) return send().catch(failPastGate);
       const outside = (): Promise<unknown> =>
         onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();

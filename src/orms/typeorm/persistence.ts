@@ -9,13 +9,21 @@ function optsOut(args: readonly unknown[]): boolean {
   return args.length > 1 && (args.at(-1) as { transaction?: unknown } | undefined)?.transaction === false;
 }
 
-/** These methods begin a transaction of their own. Under a lock it must take the guards, like any other. */
-export function guardPersistence(manager: EntityManager, hostOf: () => DatabaseHost | undefined): void {
+/**
+ * These methods begin a transaction of their own. Under a lock it must take the guards, like any other. And where it
+ * would be `shared` with everybody, its rollback would undo the statements of others.
+ */
+export function guardPersistence(
+  manager: EntityManager,
+  hostOf: () => DatabaseHost | undefined,
+  shared: () => boolean,
+): void {
   for (const name of METHODS) {
     const original = manager[name] as Persist;
     const guarded: Persist = function (...args) {
       const host = hostOf();
-      if (!host || host.current() || !host.isUnderLock() || optsOut(args)) return original.apply(this, args);
+      if (!host || host.current() || optsOut(args) || !(host.isUnderLock() || shared()))
+        return original.apply(this, args);
       // Parallel ones take turns, and had no time limit before.
       return host.transact({ waitMs: Infinity }, () => original.apply(this, args));
     };

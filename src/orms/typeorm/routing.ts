@@ -117,7 +117,14 @@ export class Routing {
       withRepository: (repository) => this.unrouted(() => withRepository.call(manager, repository as never)) as never,
     });
     manager.transaction = this.transactions(manager, () => manager.queryRunner);
-    guardPersistence(manager, this.host);
+    guardPersistence(manager, this.host, () => this.wouldShareTransaction());
+  }
+
+  /** SQLite has one runner for everybody. A transaction that is open on it was started by hand, and is joined. */
+  private wouldShareTransaction(): boolean {
+    return (
+      Boolean(this.driver.singleConnection) && !this.dataSource.driver.createQueryRunner('master').isTransactionActive
+    );
   }
 
   /** An entity keeps the runner that loaded it. The relations of a query that is under way come with a builder. */

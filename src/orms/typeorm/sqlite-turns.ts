@@ -74,7 +74,7 @@ export class SqliteTurns {
       if (!this.share(asRunner(this.createShared())).hasTurn) continue;
       void turn.then(() => this.mutex.unlock());
       throw new PropagationError(
-        'SQLite has one connection, and a transaction started by hand, by save() or by a migration still has it. ' +
+        'SQLite has one connection, and a transaction started by hand or by a migration still has it. ' +
           'To run inside that one, pass its query runner as the transaction option.',
       );
     }

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { inspect } from 'node:util';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { beforeCommit, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { failureOf, increment, incrementIn, newCounter, refuse, Refused, until } from '../../support/race';
 import { openSession } from '../../sql/raw-session';
@@ -62,6 +62,13 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
       await withLockedTransaction(key, () => ((late = answerTo(join())), new Promise(process.nextTick)));
       expect([await late, await stack.rows.read(key)], `after ${turns} turns`).to.deep.equal(['done', 1]);
     }
+  });
+
+  it('keeps a lock alone until its beforeCommit hook has ended', async () => {
+    const key = await newCounter(stack);
+    const sell = () => withLock(key, () => beforeCommit(() => increment(stack, key)));
+    await Promise.all([sell(), sell(), sell()]);
+    expect(await stack.rows.read(key)).to.equal(3);
   });
 
   describe('a child that outlives its parent', () => {

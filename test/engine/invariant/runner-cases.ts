@@ -50,6 +50,17 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
       expect(await answerTo(outer)).to.equal('StaleSnapshotError');
     });
 
+    it('is refused to a call that re-enters the key, since a sibling may have written', async () => {
+      const key = await newCounter(stack);
+      const answer = await withLock(key, async () => {
+        const runner = await start('REPEATABLE READ');
+        await readOn(runner, key);
+        await withLock(key, () => increment(stack, key));
+        return answerTo(withLock(key, () => readOn(runner, key)));
+      });
+      expect(answer).to.equal('StaleSnapshotError');
+    });
+
     it('is refused if the snapshot was taken while the call waited for its key', async () => {
       const key = await newCounter(stack);
       const free = await scene.holdInPeer(key);
@@ -122,6 +133,31 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
       });
     }
 
+    it("is never undone in silence by a parallel call's rollback", async () => {
+      const key = await newCounter(stack);
+      const [first, second] = [scene.barrier(), scene.barrier()];
+      const call = withLockedTransaction(key, async () => {
+        const runner = dataSource().manager.queryRunner!;
+        const undoing = withTransaction(() =>
+          runner
+            .startTransaction()
+            .then(first.pass)
+            .then(() => runner.rollbackTransaction()),
+        );
+        await first.reached;
+        const keeping = withTransaction(async () => {
+          await runner.startTransaction();
+          await increment(stack, key).then(second.pass);
+          await runner.commitTransaction();
+        });
+        await second.reached;
+        first.open();
+        await undoing.then(() => second.open());
+        await keeping;
+      });
+      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
+    });
+
     it('does not lift the failure of a parallel call that wrote before it', async () => {
       const key = await newCounter(stack);
       const barrier = scene.barrier();
@@ -152,6 +188,29 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
       expect([late, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', undefined]);
     });
   });
+
+  for (const listener of dialect === 'postgres' ? [] : ['beforeQuery', 'afterQuery']) {
+    it(`stores nothing after InnoDB's rollback, although ${listener} has caught it`, async () => {
+      const key = await newCounter(stack);
+      let armed = true;
+      dataSource().subscribers.push({
+        [listener]({ query, queryRunner }: { query: string; queryRunner: QueryRunner }) {
+          if (!armed || !query.startsWith('INSERT')) return undefined;
+          armed = false;
+          return loseDeadlock(scene.outsider, (id) => queryRunner.manager.update(Counter, { id }, { value: 1 }));
+        },
+      });
+      scene.afterTest(() => dataSource().subscribers.pop());
+      const call = withLockedTransaction(key, () =>
+        stack.rows.insert(`${key}:own`, 1).then(() => increment(stack, key)),
+      );
+      expect([await answerTo(call), await stack.rows.read(key), await stack.rows.read(`${key}:own`)]).to.deep.equal([
+        'TransactionEndedError',
+        0,
+        undefined,
+      ]);
+    });
+  }
 
   describe('a transaction that is started by hand', () => {
     it('refuses a locked write if it was begun with SQL, until it has ended', async () => {

@@ -3,7 +3,7 @@ import { expect } from 'chai';
 import { configure, current, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { redisLocks } from 'locked-transactional/redis';
 import { answerTo } from '../../support/faults/scene';
-import { increment, incrementIn, newCounter, until } from '../../support/race';
+import { increment, incrementIn, newCounter, queued, until } from '../../support/race';
 import type { Backend } from '../../support/backends/backend';
 import type { Target } from '../../support/stack';
 import { AMOUNT, LEASE_MS, NEW, type Scene } from './support/scene';
@@ -79,6 +79,29 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
         expect(answers).to.deep.equal(['LockTimeoutError', 'done']);
       });
     }
+
+    it('works under a key of the other, although it has yet to connect', async () => {
+      const key = await newCounter(stack);
+      const second = await configureSecond();
+      await withLockedTransaction(key, () => withTransaction({ database }, () => second.rows.update(key, 1)));
+      expect(await stack.rows.read(key)).to.equal(1);
+    });
+
+    it("never reads stale in the other's batch, although it has yet to connect", async () => {
+      const key = await newCounter(stack);
+      const second = await configureSecond();
+      const sell = async () => stack.rows.update(key, (await second.rows.read(key))! + 1);
+      const answers = await Promise.all((await queued(key, [sell, sell, sell])).map(answerTo));
+      expect(await stack.rows.read(key)).to.equal(answers.filter((answer) => answer === 'done').length);
+    });
+
+    it("refuses a write into the other's transaction, which outlasts a turn under their caller's key", async () => {
+      const key = await newCounter(stack);
+      const second = await configureSecond();
+      const turn = () => withLockedTransaction(key, () => second.rows.update(key, 1));
+      const call = withLockedTransaction(key, () => withTransaction({ database }, turn));
+      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['PropagationError', 0]);
+    });
 
     it('re-enters a key that is kept for it, although it has yet to connect', async () => {
       const key = await newCounter(stack);

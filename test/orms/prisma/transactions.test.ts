@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { afterCommit, detach, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { createClient } from '../../support/prisma/client';
+import { queued } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
 import { describePrisma, failureOf, isLocked, row, Undo, type Prisma } from './scene';
 
@@ -120,4 +121,34 @@ describePrisma('$transaction', (scene) => {
     expect((await failureOf(client.$transaction(work, { timeout: 30_000 }))).name).to.equal('PropagationError');
     expect(await scene.isStored(key)).to.equal(false);
   });
+});
+
+describePrisma('a create() in the child of a batch member', (scene) => {
+  const results = {
+    'select of columns': { select: { id: true } },
+    'select of a relation': { select: { author: true } },
+    include: { include: { author: true } },
+  };
+  for (const [name, result] of Object.entries(results)) {
+    const reads = name !== 'select of columns';
+    it(`${reads ? 'is' : 'is not'} a read with ${name}`, async () => {
+      const { prisma } = scene;
+      const key = uniqueKey();
+      await prisma.author.create({ data: { id: key } });
+      const child = () => prisma.book.create({ data: { id: uniqueKey(), authorId: key }, ...result });
+      const members = await queued<unknown>(key, [
+        async () => {},
+        () => withTransaction({ propagation: 'REQUIRES_NEW' }, child),
+      ]);
+      const answers = await Promise.all(
+        members.map((member) =>
+          member.then(
+            () => 'done',
+            (error) => error.name,
+          ),
+        ),
+      );
+      expect(answers).to.eql(['done', reads ? 'PropagationError' : 'done']);
+    });
+  }
 });

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { DataSource } from 'typeorm';
 import { usePeer } from '../../support/peer';
 import { uniqueKey, useStack } from '../../support/stack';
@@ -23,6 +23,17 @@ describe('better-sqlite3 in two processes', () => {
     return () => (peer.resume('held'), done);
   }
   const lockedRead = (options = {}) => withLockedTransaction({ key, ...options }, () => stack.rows.read(key));
+
+  it("keeps a lock's write out of a bystander's save(), which then rolls back", async () => {
+    const barrier = new Barrier();
+    stack.dataSource.subscribers.push({ afterInsert: () => barrier.pass().then(refuse) });
+    const save = failureOf(stack.dataSource.manager.save('Counter', { id: uniqueKey(), value: 1 }));
+    await barrier.reached;
+    const call = withLock(key, () => stack.rows.update(key, 2));
+    setImmediate(() => barrier.open());
+    await Promise.all([save, call]).finally(() => stack.dataSource.subscribers.pop());
+    expect(await stack.rows.read(key)).to.equal(2);
+  });
 
   it('waits with the event loop running', async () => {
     const commit = await peerWrites();
