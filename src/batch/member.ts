@@ -1,3 +1,4 @@
+import { Context } from '../engine/context';
 import { Hooks } from '../engine/transaction/hooks';
 import { Savepoint } from '../engine/transaction/savepoint';
 import type { Scope } from '../engine/transaction/scope';
@@ -70,6 +71,7 @@ export class Member extends Savepoint {
   }
 
   override abort(reason: unknown): void {
+    this.claimOutsiders();
     this.failed.raise(reason);
     this.#aborted.raise(reason);
     this.grants.loseAll(reason);
@@ -81,6 +83,13 @@ export class Member extends Savepoint {
 
   protected override get releasesLazily(): boolean {
     return true;
+  }
+
+  /** The member takes no more statements, so those of the listeners belong to the batch. */
+  protected override announceRelease(): Wait {
+    const context = new Context(undefined, undefined, this.transaction.database.resource, this.parent);
+    context.end();
+    return context.run(() => super.announceRelease());
   }
 
   /** A member that has run out of time may have a statement under way. */

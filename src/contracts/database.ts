@@ -68,6 +68,8 @@ export interface NativeTransactionOptions {
   readonly waitMs?: number | undefined;
   readonly timeoutMs?: number | undefined;
   readonly within?: TransactionLink | undefined;
+  /** For work that cannot run twice, whatever the defaults say. */
+  readonly retry?: false | undefined;
 }
 
 /** A transaction that the user began by hand and has not handed to the call that writes in it. */

@@ -61,7 +61,7 @@ async function sendChecked<T>(
   let relied = NO_GRANTS;
   try {
     const result = await statement.send(async () => {
-      await awaitFreshness(context.relied, database, undefined, () => statement.reads());
+      await awaitFreshness(context, database, undefined, () => statement.reads());
       await confirm(context.relied, statement.writes());
       relied = context.relied;
       check(relied);

@@ -35,7 +35,7 @@ export class Gate implements TransactionLink {
 
   /** The scope of the calling code. */
   get scope(): Scope {
-    return Context.current()?.scopeIn(this.#root.transaction) ?? this.#root;
+    return Context.current()?.scopeIn(this.#root.transaction) ?? this.#root.forOutsiders;
   }
 
   async statement<T>(
@@ -48,7 +48,7 @@ export class Gate implements TransactionLink {
     const { session } = transaction;
     const context = Context.current();
     const own = context?.scopeIn(transaction);
-    const scope = own ?? this.#root;
+    const scope = own ?? this.#root.forOutsiders;
     if (scope.live) {
       const fresh = context && this.#admit(context, scope, own !== undefined, writes, reads);
       if (fresh) await fresh;
@@ -102,7 +102,7 @@ export class Gate implements TransactionLink {
     if (!foreign && relied === scope.grants.initial && !relied.some(isNested)) return undefined;
     reads ??= () => !writes();
     const admitted = foreign ? admitStatement(context, scope, inside, writes, reads) : undefined;
-    const fresh = (): Wait => awaitFreshness(relied, scope.transaction.database, scope, reads);
+    const fresh = (): Wait => awaitFreshness(context, scope.transaction.database, scope, reads);
     return admitted ? admitted.then(fresh) : fresh();
   }
 

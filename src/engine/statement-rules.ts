@@ -20,12 +20,16 @@ export function setReadBarrier(grant: Grant, barrier: ReadBarrier): void {
 
 /** A child's statement waits for the COMMIT of a parent whose method has ended, and for any barrier. */
 export function awaitFreshness(
-  relied: readonly Grant[],
+  context: Context,
   database: Database,
   scope: Scope | undefined,
   reads: () => boolean,
 ): Wait {
+  const { relied } = context;
   let fresh: Wait;
+  for (const { transaction } of relied.length > 0 ? context.suspended() : []) {
+    if (transaction !== scope?.transaction) fresh = both(fresh, transaction.session.commitUnderWay());
+  }
   for (const innermost of relied) {
     for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
       if (grant.guard !== scope?.transaction.session) fresh = both(fresh, grant.guard?.commitUnderWay());

@@ -3,6 +3,7 @@ import {
   afterCommit,
   afterRollback,
   detach,
+  withLock,
   withLockedTransaction,
   withTransaction,
   type LockEvent,
@@ -107,6 +108,20 @@ describe('retry on postgres', () => {
 
   it('never reruns for another error', async () => {
     expect(await failureOf(withTransaction({ retry: true }, () => append(0).then(refuse)))).to.be.instanceOf(Refused);
+    expect(attempts).to.equal(1);
+  });
+});
+
+describe('retry as a default', () => {
+  const app = useApp('postgres', {}, { defaults: { retry: true } });
+
+  it('does not repeat the transaction of a remove(), which has changed its entity', async () => {
+    const author = await app.authors.save({ name: '' });
+    let attempts = 0;
+    const conflict = "DO $$ BEGIN RAISE EXCEPTION USING ERRCODE = '40001'; END $$";
+    app.dataSource.subscribers.push({ beforeRemove: ({ manager }) => ((attempts += 1), manager.query(conflict)) });
+    const error = await failureOf(withLock('author', () => app.authors.remove(author)));
+    expect(error).to.include({ code: '40001' });
     expect(attempts).to.equal(1);
   });
 });

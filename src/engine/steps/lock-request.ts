@@ -73,6 +73,7 @@ export class CallRequest implements LockRequest {
     const control = scope?.transaction.control;
     if (!scope || !control?.probe || !this.guarded) return false;
     const request = { keys: [key], waitMs: Math.min(this.budget.remainingMs, GUARD_SLICE_MS), leaseMs: this.leaseMs };
+    scope.transaction.noteGuardRequest();
     return (await scope.exclusive(async () => control.probe?.(request))) === 'deadlock';
   }
 }

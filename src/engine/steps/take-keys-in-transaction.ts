@@ -109,7 +109,7 @@ class NewKeys {
       const fresh = this.grants.filter(({ key }) => !scope.grants.owns(key));
       const unguarded = request.guarded ? fresh.filter(({ key }) => !isGuardedFor(call, key, database)) : [];
       // Only taking a guard moves the snapshot that BEGIN may have taken.
-      const begunEarlier = unguarded.length === 0 && transaction.tookGuards;
+      const begunEarlier = unguarded.length === 0 && transaction.askedForGuards;
       const late = transaction.touched || begunEarlier ? fresh : [];
       if (late[0]) await refuseStale(call, scope, late[0].key);
       if (this.#state !== 'wanted') return 'busy';
@@ -117,6 +117,7 @@ class NewKeys {
         const leaseMs = Math.min(request.leaseMs, session.heartbeat.leaseMs);
         const guards = { keys: unguarded.map(({ key }) => key), waitMs, leaseMs };
         const sentAt = performance.now();
+        transaction.noteGuardRequest();
         const result = await transaction.control.guard(guards, !transaction.touched);
         if (result !== 'held' || !transaction.open) return result;
         session.heartbeat.heard(sentAt);

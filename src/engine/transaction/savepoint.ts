@@ -33,7 +33,7 @@ export class Savepoint extends Scope {
     } finally {
       this.#releasing = undefined;
     }
-    await transaction.announceSafely('afterCommit', true);
+    await this.announceRelease();
   }
 
   /** Nobody would wait for a call that joined during the release. */
@@ -69,6 +69,10 @@ export class Savepoint extends Scope {
   /** Whether RELEASE is left to the COMMIT, where that can do its job. */
   protected get releasesLazily(): boolean {
     return false;
+  }
+
+  protected announceRelease(): Wait {
+    return this.transaction.announceSafely('afterCommit', true);
   }
 
   protected beforeUndo(): Wait {

@@ -28,6 +28,7 @@ export class Scope {
   #rollbackOnly: { reason: string; cause: unknown } | undefined;
   #hasOutsideStatements = false;
   #savepointQueue: LockQueue | undefined;
+  #forOutsiders: Scope | undefined;
 
   constructor(
     readonly transaction: Transaction,
@@ -87,6 +88,11 @@ export class Scope {
   /** Parallel savepoints queue like keys, so that a cycle through both is found. */
   get savepointQueue(): LockQueue {
     return (this.#savepointQueue ??= new LockQueue('a savepoint', undefined));
+  }
+
+  /** The scope of code that has got hold of the transaction's manager, and is not in the transaction. */
+  get forOutsiders(): Scope {
+    return this.#forOutsiders ?? this;
   }
 
   get hasWorkLeft(): boolean {
@@ -168,6 +174,11 @@ export class Scope {
         'Await it before the method ends, or run it through detach() if it should stand alone.',
       { cause: this.transaction.failed.reason },
     );
+  }
+
+  /** For a scope whose method is given up on and runs on, perhaps in callbacks that have lost its context. */
+  protected claimOutsiders(): void {
+    if (this.parent) this.parent.#forOutsiders = this;
   }
 
   protected moveTo(state: State): void {

@@ -33,6 +33,7 @@ export class Transaction implements SessionUser {
   #state: State = 'open';
   #link: TransactionLink | undefined;
   #touchedAt = Infinity;
+  #askedForGuard = false;
   #statementError: unknown;
   #connectionLoss: LockLostError | undefined;
   #deadline = Infinity;
@@ -71,14 +72,14 @@ export class Transaction implements SessionUser {
     return this.#touchedAt < Infinity;
   }
 
-  /** Its session may also have guards that it kept from an earlier transaction. */
-  get tookGuards(): boolean {
-    return this.grants.owned.some(({ guard }) => guard === this.session);
+  /** Also in vain. Its session may have other guards, which it kept from an earlier transaction. */
+  get askedForGuards(): boolean {
+    return this.#askedForGuard || this.grants.owned.some(({ guard }) => guard === this.session);
   }
 
-  /** The earliest that it can have taken its snapshot. Taking a guard may do that too. */
+  /** The earliest that it can have taken its snapshot. Asking for a guard may do that too. */
   get snapshotAt(): number {
-    return this.tookGuards ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
+    return this.askedForGuards ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
   }
 
   /** The last error of a statement, which the method may have swallowed. */
@@ -111,6 +112,10 @@ export class Transaction implements SessionUser {
 
   touch(at?: number): void {
     if (!this.touched) this.#touchedAt = at ?? performance.now();
+  }
+
+  noteGuardRequest(): void {
+    this.#askedForGuard = true;
   }
 
   noteStatementError(error: unknown): void {

@@ -12,7 +12,8 @@ export interface TransactionOptions {
 
 /** What a request carries to say which transaction it is part of. */
 export interface TransactionRef {
-  readonly kind: 'itx' | 'batch';
+  /** `array` is the library's own. Prisma sends a query of an `itx` once, and then repeats its result. */
+  readonly kind: 'itx' | 'batch' | 'array';
   readonly id: string;
   /** Marks the library's own SQL, which has its turn already. */
   readonly own?: true;

@@ -77,8 +77,8 @@ export class Routing {
   }
 
   /** A ref that names this transaction wherever it is used. */
-  refFor(link: TransactionLink): TransactionRef {
-    const { ref } = connectionOf(link);
+  refFor(link: TransactionLink, kind?: 'array'): TransactionRef {
+    const ref = kind ? { ...connectionOf(link).ref, kind } : connectionOf(link).ref;
     this.links.set(ref, link);
     return ref;
   }

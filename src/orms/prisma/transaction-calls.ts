@@ -21,7 +21,7 @@ const PRISMA_TIMEOUT = 5000;
 interface Routing {
   readonly host: DatabaseHost | undefined;
   current(): TransactionLink | undefined;
-  refFor(link: TransactionLink): TransactionRef;
+  refFor(link: TransactionLink, kind?: 'array'): TransactionRef;
   linkOf(ref: TransactionRef): TransactionLink | undefined;
 }
 
@@ -49,7 +49,7 @@ export function routeTransactions(base: Client, routing: Routing): void {
     if (!host || !(within ?? around ?? host.isUnderLock()) || !call.promises.every(isLazy))
       return batch.call(this, call);
     return host.transact(translate(base, call.options, within, around), async (link) => {
-      const given = routing.refFor(link);
+      const given = routing.refFor(link, 'array');
       const results: unknown[] = [];
       for (const promise of call.promises) results.push(await (promise.requestTransaction?.(given) ?? promise));
       return results;

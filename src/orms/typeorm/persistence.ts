@@ -24,8 +24,8 @@ export function guardPersistence(
       const host = hostOf();
       if (!host || host.current() || optsOut(args) || !(host.isUnderLock() || shared()))
         return original.apply(this, args);
-      // Parallel ones take turns, and had no time limit before.
-      return host.transact({ waitMs: Infinity }, () => original.apply(this, args));
+      // Parallel ones take turns, and had no time limit before. An attempt changes the entities, so there is only one.
+      return host.transact({ waitMs: Infinity, retry: false }, () => original.apply(this, args));
     };
     Object.assign(manager, { [name]: guarded });
   }

@@ -72,19 +72,21 @@ export function outlivingCases(scene: Scene, { dialect }: Target): void {
   });
 
   describe('a child that outlives its parent', () => {
-    it("reads after the parent's COMMIT, also when that queues behind statements that nobody awaited", async () => {
-      const key = await newCounter(stack);
-      const barrier = scene.barrier();
-      let child!: Promise<unknown>;
-      await withLockedTransaction(key, async () => {
-        await stack.rows.update(key, 1);
-        child = withTransaction(NEW, () => barrier.pass().then(() => stack.rows.read(key)));
-        await barrier.reached;
-        const statements = Array.from({ length: 6 }, () => stack.query('SELECT 1 AS one').then(() => {}));
-        void statements[0].then(() => barrier.open());
+    for (const parent of ['has the guard', "works under its caller's"])
+      it(`reads after the COMMIT of a parent that ${parent}, also when that queues behind unawaited statements`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        let child!: Promise<unknown>;
+        const method = async () => {
+          await stack.rows.update(key, 1);
+          child = withTransaction(NEW, () => barrier.pass().then(() => stack.rows.read(key)));
+          await barrier.reached;
+          const statements = Array.from({ length: 6 }, () => stack.query('SELECT 1 AS one').then(() => {}));
+          void statements[0].then(() => barrier.open());
+        };
+        await withLockedTransaction(key, parent === 'has the guard' ? method : () => withTransaction(NEW, method));
+        expect(await child).to.equal(1);
       });
-      expect(await child).to.equal(1);
-    });
 
     for (const propagation of CHILDREN) {
       it(`keeps the key under ${propagation}, while the parent commits and answers`, async () => {

@@ -2,12 +2,12 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomBytes } from 'node:crypto';
 import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
-import type { DataSource, TransactionStartEvent } from 'typeorm';
+import type { DataSource, EntityManager, TransactionStartEvent } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { newCounter, refuse } from '../../support/race';
+import { increment, newCounter, queued, refuse } from '../../support/race';
 import { uniqueKey, type Target } from '../../support/stack';
-import { NEW, prepareSale, type Scene } from './support/scene';
+import { NEW, prepareSale, TIMEOUT_MS, type Scene } from './support/scene';
 
 const TENANTS = ['ann', 'bob', 'cyd', 'dan'];
 
@@ -93,5 +93,29 @@ export function typeormCases(scene: Scene, { dialect }: Target): void {
         await rival.expectKeptOut();
       });
     }
+  });
+
+  describe('a batch on TypeORM', () => {
+    const source = () => (scene.stack as unknown as { dataSource: DataSource }).dataSource;
+
+    it("refuses a write through a timed-out member's manager, from a callback that has lost its context", async () => {
+      const key = await newCounter(scene.stack);
+      const barrier = scene.barrier();
+      let manager!: EntityManager;
+      const hanging = () => source().transaction((own) => ((manager = own), barrier.pass()));
+      const answers = await Promise.all(
+        (await queued(key, [hanging, async () => {}], { timeoutMs: TIMEOUT_MS })).map(answerTo),
+      );
+      const late = await answerTo(manager.update(Counter, key, { value: 1 }));
+      expect([...answers, late]).to.deep.equal(['TransactionTimeoutError', 'done', 'TransactionEndedError']);
+    });
+
+    it('lets an afterTransactionCommit subscriber read', async () => {
+      const key = await newCounter(scene.stack);
+      source().subscribers.push({ afterTransactionCommit: ({ manager }) => manager.findOneBy(Counter, { id: key }) });
+      scene.afterTest(() => source().subscribers.pop());
+      const sell = () => increment(scene.stack, key);
+      expect(await Promise.all(await queued(key, [sell, sell]))).to.deep.equal([0, 1]);
+    });
   });
 }

@@ -35,6 +35,17 @@ describePrisma('$transaction', (scene) => {
     expect(await Promise.all([first, second].map(scene.isStored))).to.eql([true, false]);
   });
 
+  it('sends a query again that a failed batch has undone', async () => {
+    const { prisma } = scene;
+    const id = uniqueKey();
+    await withLockedTransaction(id, async () => {
+      const create = prisma.counter.create(row(id));
+      await failureOf(prisma.$transaction([create, prisma.counter.create(row(id))]));
+      await prisma.$transaction([create]);
+    });
+    expect(await scene.isStored(id)).to.equal(true);
+  });
+
   it("binds the callback's tx, also where the context is lost", async () => {
     const id = uniqueKey();
     const work = async (tx: Prisma) => {

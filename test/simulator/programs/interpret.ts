@@ -216,7 +216,7 @@ export class Interpreter {
     const transaction = before ? rules.openTransaction(place) : undefined;
     // It runs once every method of its transaction has ended, so only the transaction's own keys are certain.
     const inside = before
-      ? { scope, awaited: !!scope, maybe: rules.relianceAt(place).maybe }
+      ? { scope, awaited: !!scope || place.awaited, maybe: rules.relianceAt(place).maybe }
       : rules.placeOfAfterHook(place, this.#isToldOfEnd());
     this.runtime.library[hook](async () => {
       this.runtime.log?.(`${hook} hook${place.call ? ` of #${place.call.step.id}` : ''} starts`);
