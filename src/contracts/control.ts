@@ -56,6 +56,8 @@ export interface TransactionControl {
   keepsSnapshot(): Promise<boolean>;
   /** The user's next statement sets a level, of the transaction or of the session. */
   beforeIsolationIsSet?(): Promise<unknown>;
+  /** The user's next statement may set a savepoint. */
+  beforeSavepointIsSet?(): void;
   savepoint(name: string): Promise<void>;
   releaseSavepoint(name: string): Promise<void>;
   rollbackToSavepoint(name: string): Promise<void>;

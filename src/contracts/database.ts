@@ -114,6 +114,8 @@ export interface TransactionLink {
   broken(cause: unknown): void;
   /** A statement has failed after `send` had resolved, as a stream can. */
   failedLate?(error: unknown): void;
+  /** The user has got hold of the driver's connection, and may read or write unseen. */
+  touch?(): void;
   /** The user is about to set a savepoint by hand. */
   mark(): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */

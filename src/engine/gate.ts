@@ -88,6 +88,10 @@ export class Gate implements TransactionLink {
     if (transaction.open && fault !== 'other') this.#noteFailure(error, -Infinity);
   }
 
+  touch(): void {
+    this.#root.transaction.touch();
+  }
+
   mark(): Mark {
     return (this.#handSet ??= new HandSetSavepoints()).add(this.scope, Context.current());
   }

@@ -2,9 +2,14 @@ import type { SqlChannel } from './sql-channel';
 
 /** The statements that every supported database spells alike. */
 export abstract class StandardControl {
-  readonly commitsSavepoints = true;
+  commitsSavepoints = true;
 
   constructor(protected readonly sql: SqlChannel) {}
+
+  /** It must go with the savepoint around it, or a later rollback to it would undo work that is done. */
+  beforeSavepointIsSet(): void {
+    this.commitsSavepoints = false;
+  }
 
   async savepoint(name: string): Promise<void> {
     await this.sql.run([`SAVEPOINT ${name}`]);

@@ -6,6 +6,8 @@ import type { Scope } from './scope';
 interface HandSet {
   readonly setter: Context | undefined;
   readonly setAt: number;
+  /** The calls that were made inside it and have sent a statement. */
+  readonly insiders: Set<Context>;
   /** Its own statements begin with SAVEPOINT and end with the rollback, so only another's between two is undone. */
   state: 'unsent' | 'set' | 'followed-by-sibling' | 'undoes-sibling';
 }
@@ -17,7 +19,7 @@ export class HandSetSavepoints {
   add({ hooks, effective }: Scope, setter: Context | undefined): Mark {
     const { size } = hooks;
     const liftRollbackOnly = effective.rememberRollbackOnly();
-    const savepoint: HandSet = { setter, setAt: performance.now(), state: 'unsent' };
+    const savepoint: HandSet = { setter, setAt: performance.now(), insiders: new Set(), state: 'unsent' };
     this.#open.add(savepoint);
     const ancestors = setter?.runningCalls().filter(({ joins }) => joins === effective) ?? [];
     const besideSiblings = effective.calls.count > ancestors.length;
@@ -29,7 +31,8 @@ export class HandSetSavepoints {
         savepoint.state === 'undoes-sibling' ||
         (besideSiblings && hooks.size > size) ||
         // The ORM undoes the newest savepoint, whoever set it.
-        !isInside(savepoint, Context.current());
+        !isInside(savepoint, Context.current()) ||
+        leavesCallHalfDone(savepoint, Context.current());
       hooks.dropFrom(size);
       if (!besideSiblings) liftRollbackOnly();
       if (harmsSibling) effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);
@@ -41,6 +44,7 @@ export class HandSetSavepoints {
     for (const savepoint of this.#open) {
       const { state } = savepoint;
       if (isInside(savepoint, context)) {
+        noteInsider(savepoint, context);
         if (state === 'unsent') savepoint.state = 'set';
         if (state === 'followed-by-sibling') savepoint.state = 'undoes-sibling';
       } else if (state === 'set') savepoint.state = 'followed-by-sibling';
@@ -54,4 +58,16 @@ function isInside({ setter, setAt }: HandSet, context: Context | undefined): boo
   const own = setter?.findCall();
   const depth = own ? calls.indexOf(own) : calls.length;
   return depth === 0 || (calls[depth - 1]?.startedAt ?? -Infinity) >= setAt;
+}
+
+function noteInsider({ setAt, insiders }: HandSet, context: Context | undefined): void {
+  const outermost = context?.runningCalls().findLast(({ startedAt }) => startedAt >= setAt);
+  const insider = outermost && context?.findContext((call) => call === outermost);
+  if (insider) insiders.add(insider);
+}
+
+/** Whether a call would run on, unaware that its statements so far are undone. The one that rolls back knows. */
+function leavesCallHalfDone({ insiders }: HandSet, context: Context | undefined): boolean {
+  const own = context?.runningCalls() ?? [];
+  return [...insiders].some((each) => !each.ended.raised && !own.some((call) => call === each.findCall()));
 }

@@ -31,7 +31,7 @@ export function gatedMethods(
   ending: Ending | undefined,
   work: UnfinishedWork,
 ): Partial<Runner> {
-  const { query, stream, startTransaction, commitTransaction, rollbackTransaction } = runner;
+  const { connect, query, stream, startTransaction, commitTransaction, rollbackTransaction } = runner;
   // The user may have set savepoints before any call joined the transaction. All that follows is inside those.
   const marks: Mark[] = Array.from({ length: ending ? runner.transactionDepth - 1 : 0 }, () => link.mark());
   for (const mark of marks) mark.release?.();
@@ -41,6 +41,19 @@ export function gatedMethods(
     throw new PropagationError(
       'This transaction is ended by the call that began it. Return to commit, or throw to roll back.',
     );
+  };
+  const leaveSavepoint = async (send: () => Promise<void>, left: (mark: Mark) => void): Promise<void> => {
+    const depth = runner.transactionDepth;
+    const pop = (): void => marks.splice(-1).forEach(left);
+    try {
+      // The savepoint has gone with a failed transaction, which must go on refusing statements until its own ending.
+      if (link.state === 'open') await send.call(runner);
+    } catch (error) {
+      // A subscriber may have thrown afterwards. With one mark too many, TypeORM would end the transaction itself.
+      if (runner.transactionDepth < depth) pop();
+      throw error;
+    }
+    pop();
   };
   // A subscriber may catch the server's own rollback. What is then sent past the gate must not commit by itself.
   const failPastGate = async (error: unknown): Promise<never> => {
@@ -80,7 +93,10 @@ export function gatedMethods(
       // A late save() would begin a transaction whose statements each get another connection.
       if (link.state !== 'open') return void marks.push(ignore);
       const mark = link.mark();
+      const depth = runner.transactionDepth;
       await startTransaction.call(runner, level).catch((error: unknown) => {
+        // A subscriber may have thrown after SAVEPOINT. The next rollback is meant for the savepoint around this one.
+        runner.transactionDepth = Math.min(depth, runner.transactionDepth);
         mark.release?.();
         throw error;
       });
@@ -89,15 +105,17 @@ export function gatedMethods(
     async commitTransaction() {
       if (hasPass(runner)) return commitTransaction.call(runner);
       if (marks.length === 0) return end('commit');
-      if (link.state === 'open') await commitTransaction.call(runner);
-      marks.pop()?.release?.();
+      await leaveSavepoint(commitTransaction, (mark) => mark.release?.());
     },
     async rollbackTransaction() {
       if (hasPass(runner)) return rollbackTransaction.call(runner);
       if (marks.length === 0) return end('rollback');
-      // The savepoint has gone with a failed transaction, which must go on refusing statements until its own ending.
-      if (link.state === 'open') await rollbackTransaction.call(runner);
-      marks.pop()?.();
+      await leaveSavepoint(rollbackTransaction, (mark) => mark());
+    },
+    connect() {
+      // Statements on the driver's own connection pass no gate.
+      if (!hasPass(runner)) link.touch?.();
+      return connect.call(runner);
     },
     release: async () => ending?.release(),
   };

@@ -5,6 +5,7 @@ import { auditCases } from './audit-cases';
 import { batchCases } from './batch-cases';
 import { busyPoolCases } from './busy-pool-cases';
 import { caughtErrorCases } from './caught-error-cases';
+import { handSetSavepointCases } from './hand-set-savepoint-cases';
 import { lostKeyCases } from './lost-key-cases';
 import { outlivingCases } from './outliving-cases';
 import { runnerCases } from './runner-cases';
@@ -26,6 +27,7 @@ for (const target of targets.filter(({ dialect }) => SERVERS.includes(dialect)))
     snapshotCases(scene, target);
     batchCases(scene);
     auditCases(scene, target);
-    if (target.orm === 'typeorm') for (const cases of [typeormCases, runnerCases, streamCases]) cases(scene, target);
+    if (target.orm === 'typeorm')
+      for (const cases of [typeormCases, runnerCases, handSetSavepointCases, streamCases]) cases(scene, target);
   });
 }

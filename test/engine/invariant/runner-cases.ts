@@ -3,12 +3,12 @@ import { beforeCommit, current, withLock, withLockedTransaction, withTransaction
 import type { DataSource, QueryRunner, TransactionCommitEvent } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { increment, incrementIn, newCounter, refuse, until } from '../../support/race';
+import { increment, incrementIn, newCounter, until } from '../../support/race';
 import { uniqueKey, type Target } from '../../support/stack';
 import { loseDeadlock } from './support/failures';
 import { LEASE_MS, NEW, type Scene } from './support/scene';
 
-/** Transactions and savepoints that the user starts by hand. */
+/** Transactions that the user starts by hand. */
 export function runnerCases(scene: Scene, { dialect }: Target): void {
   const { stack, peer } = scene;
   const dataSource = () => (stack as unknown as { dataSource: DataSource }).dataSource;
@@ -110,85 +110,6 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
     });
   });
 
-  describe('a savepoint that is set by hand', () => {
-    for (const order of ['inside', 'before', 'after']) {
-      it(`never undoes a parallel call's write in silence, if that comes ${order} it`, async () => {
-        const key = await newCounter(stack);
-        const barrier = scene.barrier();
-        const call = withLockedTransaction(key, async () => {
-          const runner = dataSource().manager.queryRunner!;
-          const sibling = withTransaction(() => barrier.pass().then(() => increment(stack, key)));
-          const letSiblingRun = (at: string) => at === order && (barrier.open(), sibling);
-          await barrier.reached;
-          await letSiblingRun('before');
-          await runner.startTransaction();
-          await withTransaction(() => stack.rows.insert(`${key}:own`, 1));
-          await letSiblingRun('inside');
-          await runner.rollbackTransaction();
-          await letSiblingRun('after');
-        });
-        expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(
-          order === 'inside' ? ['UnexpectedRollbackError', 0] : ['done', 1],
-        );
-      });
-    }
-
-    it("is never undone in silence by a parallel call's rollback", async () => {
-      const key = await newCounter(stack);
-      const [first, second] = [scene.barrier(), scene.barrier()];
-      const call = withLockedTransaction(key, async () => {
-        const runner = dataSource().manager.queryRunner!;
-        const undoing = withTransaction(() =>
-          runner
-            .startTransaction()
-            .then(first.pass)
-            .then(() => runner.rollbackTransaction()),
-        );
-        await first.reached;
-        const keeping = withTransaction(async () => {
-          await runner.startTransaction();
-          await increment(stack, key).then(second.pass);
-          await runner.commitTransaction();
-        });
-        await second.reached;
-        first.open();
-        await undoing.then(() => second.open());
-        await keeping;
-      });
-      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
-    });
-
-    it('does not lift the failure of a parallel call that wrote before it', async () => {
-      const key = await newCounter(stack);
-      const barrier = scene.barrier();
-      const call = withTransaction(async () => {
-        const runner = dataSource().manager.queryRunner!;
-        const sibling = answerTo(
-          withLockedTransaction(key, () => increment(stack, key).then(barrier.pass).then(refuse)),
-        );
-        await barrier.reached;
-        await runner.startTransaction();
-        barrier.open();
-        await sibling;
-        await runner.rollbackTransaction();
-      });
-      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
-    });
-
-    if (dialect === 'postgres') return;
-    it("does not end the transaction around it after InnoDB's rollback", async () => {
-      const key = uniqueKey();
-      const runner = await start();
-      await withLock({ key, transaction: runner }, () => {});
-      await runner.startTransaction();
-      await loseDeadlock(scene.outsider, (id) => runner.manager.update(Counter, { id }, { value: 1 }));
-      await runner.rollbackTransaction();
-      const late = await answerTo(runner.manager.insert(Counter, { id: key, value: 1 }));
-      await runner.rollbackTransaction();
-      expect([late, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', undefined]);
-    });
-  });
-
   for (const listener of dialect === 'postgres' ? [] : ['beforeQuery', 'afterQuery']) {
     it(`stores nothing after InnoDB's rollback, although ${listener} has caught it`, async () => {
       const key = await newCounter(stack);
@@ -211,6 +132,16 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
       ]);
     });
   }
+
+  it("counts a read on the driver's own connection as the transaction's snapshot", async () => {
+    const key = await newCounter(stack);
+    const answer = await withTransaction({ isolation: 'REPEATABLE READ' }, async () => {
+      const client = await dataSource().manager.queryRunner!.connect();
+      await new Promise((resolve) => client.query('SELECT count(*) FROM counter', resolve));
+      return answerTo(withLockedTransaction(key, () => increment(stack, key)));
+    });
+    expect(answer).to.equal('StaleSnapshotError');
+  });
 
   describe('a transaction that is started by hand', () => {
     it('refuses a locked write if it was begun with SQL, until it has ended', async () => {
