@@ -55,6 +55,11 @@ export default defineConfig(
   boundary(['src/stores/**'], { never: [...OUTER, 'orms', 'sql'], peers: ['ioredis', 'redis-semaphore'] }),
   boundary(['src/orms/typeorm/**'], { never: [...OUTER, 'stores', 'prisma'], peers: ['typeorm'] }),
   boundary(['src/orms/prisma/**'], { never: [...OUTER, 'stores', 'typeorm'] }),
+  // They use the user's own copies, which may be ES modules.
+  boundary(['src/orms/{base,pg,drizzle,kysely}/**'], {
+    never: [...OUTER, 'stores', 'typeorm', 'prisma'],
+    drivers: ['pg', 'drizzle-orm', 'kysely'],
+  }),
   // It takes the drivers from the user's project, when a URL needs them.
   boundary(['src/cli/**'], {
     never: ['orms', 'integrations', 'testing', 'api', 'batch', 'results', 'engine'],

@@ -29,6 +29,8 @@ export interface Database {
   resolve?(handle: object): TransactionLink;
   /** Whether the error is a serialization failure or a deadlock. */
   isConflict(error: unknown): boolean;
+  /** For an ORM that wraps every error: what a method's caller gets in place of the error that the method threw. */
+  unwrap?(error: unknown): unknown;
 }
 
 /** The library, as an adapter sees it. */
@@ -100,6 +102,7 @@ export interface AutocommitStatement<T> {
 /** What the ORM's own transaction call asks for. */
 export interface NativeTransactionOptions {
   readonly isolation?: Isolation | undefined;
+  readonly readOnly?: boolean | undefined;
   readonly waitMs?: number | undefined;
   readonly timeoutMs?: number | undefined;
   readonly within?: TransactionLink | undefined;

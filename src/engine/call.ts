@@ -215,7 +215,8 @@ export class Call implements RunningCall {
     let outcome: Outcome<unknown>;
     try {
       outcome = { failed: false, value: this.#refuseLaterWork(await this.plan.work()) };
-    } catch (error) {
+    } catch (thrown) {
+      const error = this.plan.configuration.database.unwrap?.(thrown) ?? thrown;
       if (!this.plan.settings.noRollbackFor?.some((kind) => error instanceof kind)) throw error;
       outcome = { failed: true, error };
     } finally {

@@ -44,7 +44,7 @@ export function outlastingWrite(call: RunningCall, key = call.plan.keys[0] ?? ca
   const message =
     `${call.plan.method} writes in a transaction that it has not joined, so ${quote(key)} would be unlocked before ` +
     'that commits. With TypeORM, pass its query runner as the transaction option. With Prisma, begin it after ' +
-    "configure(). With two configurations of one database, take the key in the transaction's own. " +
+    "configure(). On node-postgres, begin it with withTransaction(). With two configurations of one database, take the key in the transaction's own. " +
     'A query counts as a write if it calls a function that is not a common built-in.';
   return new PropagationError(message, { key });
 }

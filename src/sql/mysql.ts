@@ -21,8 +21,6 @@ import { noteOf } from './notes';
 import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
 
-export { isMysqlConflict } from './mysql-errors';
-
 /** What the transactions of one pool have learned. */
 export interface MysqlHints {
   /** The server's innodb_rollback_on_timeout. While it is unknown, a timeout is taken for a rollback. */

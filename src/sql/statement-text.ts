@@ -26,6 +26,11 @@ const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
 const BEGIN = /^(?:start\s+transaction|begin(?!\s+not\s+atomic))\b/i;
 const END = /^(?:commit|end|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
+const BOUNDARY =
+  /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!.*\bto\b))\b/is;
+const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
+/** In these, BEGIN and END enclose the statements of a routine. */
+const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b/is;
 const COMMIT = /^commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
@@ -93,4 +98,13 @@ export function leavesOpen(sql: string): boolean | undefined {
 
 export function undoesSavepoint(sql: string): boolean {
   return /rollback/i.test(sql) && statementsIn(sql).some((statement) => ROLLBACK_TO_SAVEPOINT.test(statement));
+}
+
+/** The first words of a statement that begins or ends a transaction, with or without AND CHAIN, if there is one. */
+export function boundaryIn(sql: string): string | undefined {
+  if (!MAY_HAVE_BOUNDARY.test(sql)) return undefined;
+  const statements = statementsIn(sql);
+  const found = statements.map((statement) => BOUNDARY.exec(statement)?.[0].toUpperCase());
+  const hasBlock = statements.some((statement) => HAS_BLOCK.test(statement));
+  return found.find((words) => words && !(hasBlock && (words === 'END' || words === 'BEGIN')));
 }

@@ -2,7 +2,9 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 
 export const USAGE =
-  'npm run chaos -- [--seconds 60] [--seed N] [--orm typeorm|prisma] [--no-guard] [--batch] [--payments [--no-keys]]';
+  'npm run chaos -- [--seconds 60] [--seed N] [--orm typeorm|prisma|pg|drizzle|kysely] [--no-guard] [--batch] [--payments [--no-keys]]';
+
+const ORMS = ['typeorm', 'prisma', 'pg', 'drizzle', 'kysely'];
 
 export type Options = ReturnType<typeof parseOptions>;
 
@@ -25,7 +27,7 @@ export function parseOptions(args: string[]) {
     },
   });
   const { orm, batch, payments } = values;
-  if (orm !== 'typeorm' && orm !== 'prisma') throw new Error(`--orm must be typeorm or prisma, not "${orm}".`);
+  if (!ORMS.includes(orm)) throw new Error(`--orm must be one of ${ORMS.join(', ')}, not "${orm}".`);
   const seconds = wholeNumber('seconds', values.seconds, 1);
   const seed = wholeNumber('seed', values.seed, 0);
   return { seconds, seed, orm, batch, payments, guard: !values['no-guard'], keys: !values['no-keys'] };

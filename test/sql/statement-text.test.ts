@@ -1,5 +1,12 @@
 import { expect } from 'chai';
-import { fitsInTransaction, isRead, isRollback, isWrite, undoesSavepoint } from '../../src/sql/statement-text';
+import {
+  boundaryIn,
+  fitsInTransaction,
+  isRead,
+  isRollback,
+  isWrite,
+  undoesSavepoint,
+} from '../../src/sql/statement-text';
 
 const WRITES = [
   'UPDATE t SET a = 1',
@@ -69,4 +76,37 @@ describe('the text of a statement', () => {
     expect(['ROLLBACK;', 'ROLLBACK; UPDATE t SET a = 1'].map(isRollback)).to.deep.equal([true, false]);
     expect(['SELECT 1; ROLLBACK TO a', "SELECT 'ROLLBACK TO a'"].map(undoesSavepoint)).to.deep.equal([true, false]);
   });
+});
+
+describe('statements that begin or end a transaction', () => {
+  const BOUNDARIES = {
+    COMMIT: [
+      'commit',
+      'COMMIT AND CHAIN',
+      'SELECT 1;commit',
+      '-- why\r\nCOMMIT',
+      '/* a */ commit work',
+      '/*!50000 COMMIT */',
+    ],
+    ROLLBACK: ['rollback', 'ROLLBACK TO a; ROLLBACK'],
+    END: ['end', 'SELECT CASE WHEN a THEN 1\nEND; END TRANSACTION'],
+    BEGIN: ['begin isolation level serializable'],
+    'PREPARE TRANSACTION': ["prepare transaction 'a'"],
+  };
+  const OTHERS = [
+    'ROLLBACK TO SAVEPOINT a',
+    'PREPARE a AS SELECT 1',
+    "SELECT 'a; commit'",
+    'SELECT CASE WHEN a THEN 1\nEND, a AS\ncommit FROM t',
+    'DO $$ BEGIN PERFORM 1; END $$',
+    'CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; END',
+    'BEGIN NOT ATOMIC IF a THEN SELECT 1; END IF; END',
+  ];
+
+  it('are found', () => {
+    for (const [words, texts] of Object.entries(BOUNDARIES))
+      for (const sql of texts) expect(boundaryIn(sql), sql).to.equal(words);
+  });
+
+  it('are not confused with others', () => expect(OTHERS.filter(boundaryIn)).to.deep.equal([]));
 });

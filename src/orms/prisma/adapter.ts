@@ -20,12 +20,12 @@ function driverFor(client: Client): Driver {
   const factory = client._engine.name === 'ClientEngine' ? client._engineConfig.adapter : undefined;
   if (client._activeProvider === 'postgresql') {
     return factory?.adapterName === '@prisma/adapter-pg'
-      ? ownedDriver(client, factory, pgWire(factory.config))
+      ? ownedDriver(client, factory, pgWire)
       : enginePostgresDriver(client);
   }
   if (factory?.adapterName === '@prisma/adapter-better-sqlite3') return sqliteDriver(client, factory);
   return factory?.adapterName === '@prisma/adapter-mariadb'
-    ? ownedDriver(client, factory, mariadbWire(factory))
+    ? ownedDriver(client, factory, mariadbWire)
     : unguardedDriver(client);
 }
 
@@ -78,7 +78,7 @@ export class PrismaAdapter<Given> implements Database {
   }
 
   attach(host: DatabaseHost): () => void {
-    return this.routing.attach(host);
+    return this.routing.hosts.attach(host);
   }
 
   connect(): Promise<Connection> {

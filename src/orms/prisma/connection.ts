@@ -17,7 +17,7 @@ export interface Driver {
   /** See `Database.address`, where the client's settings do not show it. */
   readonly address?: () => string | undefined;
   /** See `Database.identity`. */
-  readonly identity?: (() => string | null) | undefined;
+  readonly identity?: (() => string | null | undefined) | undefined;
   /** See `Database.poolSize`, where the client's settings do not show it. */
   readonly poolSize?: () => number | undefined;
   connect(): Promise<PrismaConnection>;

@@ -1,6 +1,5 @@
 import type { Database } from '../../contracts/database';
-import { checkOptions, flag } from '../../support/check-options';
-import { refuseSecondCopy } from '../../support/copies';
+import { guardOption } from '../base/options';
 import { PrismaAdapter } from './adapter';
 import { baseOf } from './internals';
 
@@ -33,7 +32,5 @@ export function prismaDatabase<Client extends { $connect(): unknown; $transactio
       `prismaDatabase needs Prisma 6.19 or later, and this is ${base._clientVersion}. Upgrade Prisma.`,
     );
   }
-  const { guard = true } = checkOptions<PrismaDatabaseOptions>('prismaDatabase', options, { guard: flag });
-  refuseSecondCopy(base);
-  return new PrismaAdapter(client, base, guard);
+  return new PrismaAdapter(client, base, guardOption('prismaDatabase', base, options));
 }

@@ -1,9 +1,9 @@
-import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../sql/mysql';
+import { mysqlDialect } from '../../sql/dialects';
 import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { errorChain } from '../../support/error-chain';
 import { DATABASE_ANSWER_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
-import { isWriteConflict, originalCode } from './error-codes';
+import { originalCode } from './error-codes';
 import type { AdapterFactory } from './internals';
 import type { DriverConnection } from './loan';
 import type { Wire } from './owned-connection';
@@ -46,29 +46,26 @@ async function askOutside(factory: AdapterFactory, ownPool: unknown, sql: string
 }
 
 /** Only the pool's description has its limit. `totalConnections()` is less while the pool can still grow. */
-function sizeOf(pool: object): number | undefined {
+function sizeOf(pool: unknown): number | undefined {
   return Number(/\blimit=(\d+)/.exec(String(pool))?.[1]) || undefined;
 }
 
-export function mariadbWire(factory: AdapterFactory): Wire<PoolConnection> {
-  const hints: MysqlHints = {};
+export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<PoolConnection> {
   return {
+    dialect: mysqlDialect(),
     codeOf,
-    sizeOf,
-    control: (channel) => new MysqlControl(channel, hints),
-    isConflict: (error) => isWriteConflict(error) || isMysqlConflict(codeOf(error)),
+    poolSize: () => sizeOf(pool()),
     async run(connection, statements) {
       let rows: unknown;
       for (const sql of statements)
         rows = await connection.query({ sql, rowsAsArray: false, nestTables: false, metaAsArray: false });
       return mysqlResult(rows);
     },
-    identity: () => hints.identity ?? null,
     sessionId: (connection) => connection.threadId,
-    askOutside: ({ pool }, sql) => askOutside(factory, pool, sql),
-    runOutside: (pool, sql) => runOutside(factory, pool, sql),
+    askOutside: (_connection, sql) => askOutside(factory, pool(), sql),
+    runOutside: (_connection, sql) => runOutside(factory, pool(), sql),
     // With a statement running, the driver kills the session from a connection outside the pool.
-    interrupt: async (connection) => connection.destroy(),
+    cancel: async (connection) => connection.destroy(),
     release: (connection, dirty) => (dirty ? connection.destroy() : connection.release()),
   };
 }

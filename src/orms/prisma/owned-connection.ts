@@ -1,52 +1,44 @@
 import type { TransactionControl } from '../../contracts/control';
 import type { TransactionLink } from '../../contracts/database';
-import type { OutsideResult, SqlChannel, SqlResult } from '../../sql/sql-channel';
+import type { Dialect } from '../../sql/dialects';
+import type { SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
+import { DriverSession, isConflict, watchErrors, type BuiltInDriver } from '../base/session';
 import { disconnected, type Driver, type PrismaConnection } from './connection';
+import { isWriteConflict } from './error-codes';
 import { endTransaction } from './interactive';
 import type { AdapterFactory, Client, TransactionRef } from './internals';
 import { Lender } from './lender';
 import { Loan, type DriverConnection } from './loan';
 import { logQuery } from './query-log';
 
-/** What differs between the drivers whose connections the library can own. */
-export interface Wire<Raw extends DriverConnection> {
-  control(channel: SqlChannel): TransactionControl;
-  run(connection: Raw, statements: readonly string[]): Promise<SqlResult>;
-  /** Of the driver's errors and of Prisma's. */
-  codeOf(error: unknown): string | undefined;
-  isConflict(error: unknown): boolean;
-  readonly identity?: Driver['identity'];
-  sessionId(connection: Raw): number;
-  /** See `SqlChannel.askOutside`. */
-  askOutside(
-    from: { connection: Raw; pool: unknown },
-    sql: string,
-    done: AbortSignal,
-  ): Promise<OutsideResult | undefined>;
-  /** See `SqlChannel.runOutside`. */
-  runOutside?(pool: unknown, sql: string): Promise<unknown>;
-  /** The most connections that this pool opens, where the adapter hides its settings. */
-  sizeOf?(pool: object): number | undefined;
-  interrupt(connection: Raw): Promise<void>;
+/** What differs between the drivers whose connections the library can own. Its `codeOf` reads Prisma's errors too. */
+export interface Wire<Raw> extends BuiltInDriver<Raw> {
+  readonly dialect: Dialect;
+  /** The most connections that the pool opens, where the adapter hides its settings. */
+  poolSize?(): number | undefined;
   release(connection: Raw, dirty: boolean): void | Promise<void>;
 }
 
-export function ownedDriver<Raw extends DriverConnection>(
+/** `wireTo` gets the function that returns the adapter's pool, which exists once the client has connected. */
+export function ownedDriver<Raw>(
   client: Client,
   factory: AdapterFactory,
-  wire: Wire<Raw>,
+  wireTo: (pool: () => unknown, factory: AdapterFactory) => Wire<Raw>,
 ): Driver {
   const lender = new Lender(client, factory);
+  let pool: unknown;
+  const wire = wireTo(() => pool, factory);
   let poolSize: number | undefined;
   return {
     hasGuard: true,
-    isConflict: wire.isConflict,
-    identity: wire.identity,
+    isConflict: (error) => isWriteConflict(error) || isConflict(wire.dialect, wire, error),
+    identity: () => wire.dialect.identity,
     poolSize: () => poolSize,
     async connect() {
       const [loan, ref] = await lender.open(() => new Loan());
-      poolSize ??= loan.adapter && wire.sizeOf?.(loan.adapter.client);
+      pool = loan.adapter?.client;
+      poolSize ??= wire.poolSize?.();
       return new OwnedConnection(client, wire, loan, ref);
     },
   };
@@ -57,9 +49,10 @@ function isCommit(statements: readonly string[]): boolean {
 }
 
 /** The library's own SQL goes straight to the driver, so a transaction costs the round trips that it does without Prisma. */
-class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection {
+class OwnedConnection<Raw> implements PrismaConnection {
   readonly control: TransactionControl;
-  private readonly raw: Raw;
+  private readonly session: DriverSession<Raw>;
+  private readonly stopWatching: (destroyed: boolean) => void;
   private link: TransactionLink | undefined;
   private isBroken = false;
   private givenBack = false;
@@ -72,17 +65,11 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
     private readonly loan: Loan,
     public ref: TransactionRef,
   ) {
-    this.raw = loan.connection as Raw;
-    this.control = wire.control({
-      codeOf: wire.codeOf,
-      sessionId: wire.sessionId(this.raw),
-      askOutside: (sql, done) => wire.askOutside({ connection: this.raw, pool: loan.adapter?.client }, sql, done),
-      runOutside: async (sql) => wire.runOutside?.(loan.adapter?.client, sql),
-      run: (statements) => this.run(statements),
-    });
+    this.session = new DriverSession(wire.dialect, wire, loan.connection as Raw, (sql, send) => this.run(sql, send));
+    this.control = this.session.control;
     const keepGuards = this.control.keepGuards?.bind(this.control);
     if (keepGuards) this.control.keepGuards = (keys) => ((this.keepsGuards = keys.length > 0), keepGuards(keys));
-    this.raw.on('error', this.onBroken);
+    this.stopWatching = watchErrors(loan.connection as DriverConnection, this.onBroken);
     loan.state = 'lent';
     loan.onFailure = (error) => {
       const fault = this.control.classify(error);
@@ -106,7 +93,7 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
   }
 
   interrupt(): Promise<void> {
-    return this.wire.interrupt(this.raw);
+    return this.session.interrupt();
   }
 
   release(dirty: boolean): void | Promise<void> {
@@ -131,16 +118,15 @@ class OwnedConnection<Raw extends DriverConnection> implements PrismaConnection 
     this.givenBack = true;
     this.loan.state = 'returned';
     const destroy = dirty || this.isBroken;
-    // A destroyed connection may still report an error, which needs a listener.
-    if (!destroy) this.raw.off('error', this.onBroken);
-    return this.wire.release(this.raw, destroy);
+    this.stopWatching(destroy);
+    return this.wire.release(this.session.client, destroy);
   }
 
-  private async run(statements: readonly string[]): Promise<SqlResult> {
+  private async run(statements: readonly string[], send: () => Promise<SqlResult>): Promise<SqlResult> {
     const { logQueries } = this.client._engineConfig;
     const startedAt = performance.now();
     try {
-      const result = await this.wire.run(this.raw, statements);
+      const result = await send();
       if (logQueries) await this.log(statements.join('; '), startedAt, result);
       return result;
     } catch (error) {

@@ -1,4 +1,4 @@
-import { isMysqlConflict } from '../../sql/mysql';
+import { isMysqlConflict } from '../../sql/mysql-errors';
 import { isConnectionGone, isConstraintViolation, isWriteConflict, originalCode } from './error-codes';
 
 /** Trouble of the server, a pooler or the way to them. A deferred trigger may raise any other SQLSTATE. */

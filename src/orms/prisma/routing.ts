@@ -1,6 +1,7 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
-import { sendNoting } from '../../sql/send-noting';
-import { fitsInTransaction, isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
+import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
+import { Hosts } from '../base/hosts';
+import { boundaryError, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
 import { connectionOf } from './connection';
 import type { Client, Request, TransactionRef } from './internals';
@@ -46,10 +47,7 @@ function uncached(request: Request): Request {
 /** Makes one client, and everything obtained from it at any time, follow the current transaction. */
 export class Routing {
   readonly turns: SqliteTurns | undefined;
-  /** The configurations that use the client, newest last. */
-  private readonly hosts: DatabaseHost[] = [];
-  /** Still tells the current transaction after the last configuration has closed. */
-  private lastHost: DatabaseHost | undefined;
+  readonly hosts = new Hosts();
   private readonly links = new WeakMap<TransactionRef, TransactionLink>();
 
   /** A client is patched once, however many adapters are made of it. */
@@ -63,7 +61,7 @@ export class Routing {
     this.turns = SqliteTurns.neededBy(client) ? new SqliteTurns() : undefined;
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);
-    const needsPrimary = (): boolean => this.current() !== undefined || Boolean(this.host?.isUnderLock());
+    const needsPrimary = (): boolean => this.hosts.needsFreshReads();
     client._request = function (request) {
       return enter.call(this, !request.transaction && needsPrimary() ? { ...request, transaction: CURRENT } : request);
     };
@@ -74,16 +72,11 @@ export class Routing {
   }
 
   get host(): DatabaseHost | undefined {
-    return this.hosts.at(-1);
-  }
-
-  attach(host: DatabaseHost): () => void {
-    this.hosts.push((this.lastHost = host));
-    return () => void this.hosts.splice(this.hosts.indexOf(host), 1);
+    return this.hosts.open;
   }
 
   current(): TransactionLink | undefined {
-    return this.lastHost?.current();
+    return this.hosts.current();
   }
 
   /** A ref that names this transaction wherever it is used. */
@@ -115,13 +108,16 @@ export class Routing {
       connection.noteFailure?.();
       throw error;
     };
-    const sent = link.statement(
-      () => sendNoting(connection.control, text, () => send({ ...request, transaction: connection.ref }).catch(fail)),
+    const refusal = link.state === 'open' && this.host?.isUnderLock() && boundaryError(text);
+    if (refusal) return Promise.reject(refusal);
+    return sendInTransaction(
+      link,
+      text,
+      () => send({ ...request, transaction: connection.ref }).catch(fail),
       () => this.sendLate(link, request, send),
       () => writes(request),
       () => reads(request, this.client),
     );
-    return undoesSavepoint(text) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
   }
 
   /** For a `tx` whose transaction has committed: in the calling code's transaction, or else in none. */
@@ -142,7 +138,7 @@ export class Routing {
   }
 
   private inTurn(send: () => Promise<unknown>): Promise<unknown> {
-    return this.turns ? this.turns.run(this.lastHost?.isInsideTransaction() ?? false, send) : send();
+    return this.turns ? this.turns.run(this.hosts.last?.isInsideTransaction() ?? false, send) : send();
   }
 }
 

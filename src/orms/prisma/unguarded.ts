@@ -1,6 +1,6 @@
 import type { Fault, Isolation, TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
-import { isMysqlConflict } from '../../sql/mysql';
+import { isMysqlConflict } from '../../sql/mysql-errors';
 import { isPostgresConflict } from '../../sql/postgres';
 import type { Driver } from './connection';
 import { startTransaction } from './interactive';

@@ -63,7 +63,7 @@ export class TypeormAdapter implements Database {
   }
 
   attach(host: DatabaseHost): () => void {
-    return this.routing.attach(host);
+    return this.routing.hosts.attach(host);
   }
 
   connect(): Promise<Connection> {

@@ -1,5 +1,6 @@
-import type { Isolation, TransactionControl } from '../../contracts/control';
+import type { TransactionControl } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
+import type { Begun } from '../../sql/dialects';
 import { BY_LIBRARY, type Runner } from './runner';
 
 /** One kind of database behind TypeORM. */
@@ -25,17 +26,11 @@ export interface Source {
   readonly host: () => DatabaseHost | undefined;
 }
 
-/** A transaction that the user has started. */
-export interface Begun {
-  /** The level that it named, if it did. */
-  readonly isolation: Isolation | undefined;
-}
-
 /** A driver's hold on one runner. */
 export interface Session {
   readonly control: TransactionControl;
   /** Reports a connection that breaks while it is idle. Returns the function that stops doing so. */
-  watch?(onBroken: (cause: unknown) => void): () => void;
+  watch?(onBroken: (cause: unknown) => void): (destroyed: boolean) => void;
   /** See `Connection.guardsStand`. */
   guardsStand?(): Promise<boolean>;
   interrupt?(): Promise<void>;

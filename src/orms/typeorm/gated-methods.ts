@@ -2,11 +2,12 @@ import { errorMonitor } from 'node:events';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
-import { sendNoting } from '../../sql/send-noting';
-import { isRead, isWrite, undoesSavepoint } from '../../sql/statement-text';
+import type { Begun } from '../../sql/dialects';
+import { isRead, isWrite } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
+import { boundaryError, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
-import type { Begun, Source } from './driver';
+import type { Source } from './driver';
 import { listen } from './listeners';
 import { asRunner, hasPass, withPass, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
@@ -80,13 +81,8 @@ export function gatedMethods(
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sendInTurn = (): Promise<unknown> =>
         (work.statement = subscribed ? listen(source.host(), runner, undefined, () => withPass(runner, send)) : send());
-      const sent = link.statement(
-        () => sendNoting(link.connection.control, sql, sendInTurn),
-        outside,
-        () => isWrite(sql),
-        () => isRead(sql),
-      );
-      return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
+      const refusal = link.state === 'open' && source.host()?.isUnderLock() && boundaryError(sql);
+      return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, sendInTurn, outside);
     },
     stream: (...args) =>
       link.statement(

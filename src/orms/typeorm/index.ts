@@ -1,7 +1,7 @@
 import type { DataSource } from 'typeorm';
 import type { Database } from '../../contracts/database';
-import { checkOptions, flag, hasMethods } from '../../support/check-options';
-import { refuseSecondCopy } from '../../support/copies';
+import { hasMethods } from '../../support/check-options';
+import { guardOption } from '../base/options';
 import { TypeormAdapter } from './adapter';
 
 /** The options of `typeormDatabase`. */
@@ -22,7 +22,5 @@ export function typeormDatabase(dataSource: DataSource, options?: TypeormDatabas
       'typeormDatabase needs TypeORM 0.3.20 or later, and this is a Connection of 0.2. Upgrade TypeORM.',
     );
   }
-  const { guard = true } = checkOptions<TypeormDatabaseOptions>('typeormDatabase', options, { guard: flag });
-  refuseSecondCopy(dataSource);
-  return new TypeormAdapter(dataSource, guard);
+  return new TypeormAdapter(dataSource, guardOption('typeormDatabase', dataSource, options));
 }

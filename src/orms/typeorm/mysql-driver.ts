@@ -1,9 +1,11 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
-import { isMysqlConflict, MysqlControl, type MysqlHints } from '../../sql/mysql';
-import { mysqlResult, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
-import { errorChain } from '../../support/error-chain';
+import { mysqlDialect } from '../../sql/dialects';
+import type { MysqlHints } from '../../sql/mysql';
+import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
+import type { SqlDriver } from '../base/driver';
+import { DriverSession, isConflict, watchErrors } from '../base/session';
 import { connected, type Driver } from './driver';
 import { logged } from './logged';
 import { asRunner, type Runner } from './runner';
@@ -14,13 +16,6 @@ interface MysqlClient extends EventEmitter {
   readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
-}
-
-function codeOf(error: unknown): string | undefined {
-  // A socket's error has an errno too, which is negative.
-  const fromServer = errorChain(error).find(({ errno }) => typeof errno === 'number' && errno >= 1000);
-  const code = fromServer?.errno ?? errorChain(error).find((link) => typeof link.code === 'number')?.code;
-  return code === undefined ? undefined : String(code);
 }
 
 function send(client: MysqlClient, sql: string): Promise<SqlResult> {
@@ -37,56 +32,45 @@ function connectOutsidePool(client: MysqlClient): MysqlClient {
   return new Client(undefined, { config: client.config }).on('error', ignore);
 }
 
-async function runOutside(client: MysqlClient, sql: string): Promise<void> {
-  const other = connectOutsidePool(client);
-  try {
-    await send(other, sql);
-  } finally {
-    other.destroy();
-  }
-}
+const mysql2: SqlDriver<MysqlClient> = {
+  async run(client, statements) {
+    let result: SqlResult = { rows: [] };
+    for (const sql of statements) result = await send(client, sql);
+    return result;
+  },
+  sessionId: (client) => client.threadId,
+  askOutside(client, sql, done) {
+    const other = connectOutsidePool(client);
+    done.addEventListener('abort', () => other.destroy());
+    return send(other, sql);
+  },
+};
 
 export function mysqlDriver(dataSource: DataSource): Driver {
   const hints: MysqlHints = {};
+  const dialect = mysqlDialect(hints);
   return {
     hasGuard: true,
-    identity: () => hints.identity ?? null,
+    identity: () => dialect.identity ?? null,
     connect: () => connected(asRunner(dataSource.createQueryRunner('master'))),
-    isConflict: (error) => isMysqlConflict(codeOf(error)),
+    isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
       const client = (runner as Runner & { databaseConnection: MysqlClient }).databaseConnection;
-      const channel: SqlChannel = {
-        codeOf,
-        sessionId: client.threadId,
-        askOutside(sql, done) {
-          const other = connectOutsidePool(client);
-          done.addEventListener('abort', () => other.destroy());
-          return send(other, sql);
-        },
-        runOutside: (sql) => runOutside(client, sql),
-        async run(statements) {
-          let result: SqlResult = { rows: [] };
-          for (const sql of statements) result = await logged(dataSource, runner, [sql], () => send(client, sql));
-          return result;
-        },
-      };
       hints.database ??= client.config.database;
-      const control = new MysqlControl(channel, hints, begun !== undefined, begun?.isolation);
+      const session = new DriverSession(dialect, mysql2, client, logged(dataSource, runner), begun);
+      const { control, codeOf } = session;
       let observer: MysqlClient | undefined;
       return {
         control,
         watch(onBroken) {
-          client.prependListener('error', onBroken);
-          return () => {
-            client.off('error', onBroken);
-            observer?.destroy();
-          };
+          const stop = watchErrors(client, onBroken);
+          return (destroyed) => (stop(destroyed), observer?.destroy());
         },
         // A paused stream pauses the socket, so its closing goes unheard.
         guardsStand: () =>
           control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
-        interrupt: () => runOutside(client, `KILL QUERY ${client.threadId}`),
-        destroy: () => client.on('error', ignore).destroy(),
+        interrupt: () => session.interrupt(),
+        destroy: () => client.destroy(),
       };
     },
   };

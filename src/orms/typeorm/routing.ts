@@ -1,6 +1,7 @@
 import type { DataSource, EntityManager, QueryRunner, ReplicationMode } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
+import { Hosts } from '../base/hosts';
 import { temporaryRunner } from './autocommit';
 import { builderWatcher } from './builders';
 import { bypassCache } from './cache';
@@ -21,10 +22,7 @@ const routings = new WeakMap<DataSource, Routing>();
 /** Makes one DataSource, and everything obtained from it at any time, follow the current transaction. */
 export class Routing {
   readonly driver: Driver;
-  /** The configurations that use the DataSource, newest last. */
-  readonly hosts: DatabaseHost[] = [];
-  /** Still tells the current transaction after the last configuration has closed. */
-  private lastHost: DatabaseHost | undefined;
+  readonly hosts = new Hosts();
   private paused = false;
   private isExempt: (() => boolean) | undefined;
   private hasSecondManager = false;
@@ -42,11 +40,12 @@ export class Routing {
     // What TypeORM does through this object it does on runners that are known to be temporary.
     const checked: DataSource = Object.create(dataSource, {
       createQueryRunner: {
-        value: (mode?: ReplicationMode) => temporaryRunner(dataSource, this.lastHost?.isUnderLock() ? 'master' : mode),
+        value: (mode?: ReplicationMode) =>
+          temporaryRunner(dataSource, this.hosts.last?.isUnderLock() ? 'master' : mode),
       },
     });
     const sourceFor = (runner: unknown): DataSource =>
-      !runner && this.lastHost?.checksStatements() ? checked : dataSource;
+      !runner && this.hosts.last?.checksStatements() ? checked : dataSource;
     const createRunner: DataSource['createQueryRunner'] = (mode) => {
       const current = mode ? undefined : this.ownRunner();
       const joined = current && runnerForEarlyManager(current, createRunner as () => unknown);
@@ -82,16 +81,11 @@ export class Routing {
       createQueryRunner: createRunner,
     });
     this.routeLazyRelations();
-    bypassCache(dataSource, (runner) => Boolean(this.lastHost?.isUnderLock() || (runner && isInTransaction(runner))));
-    this.driver = createDriver(dataSource, () => this.lastHost);
+    bypassCache(dataSource, (runner) => Boolean(this.hosts.last?.isUnderLock() || (runner && isInTransaction(runner))));
+    this.driver = createDriver(dataSource, () => this.hosts.last);
   }
 
-  readonly host = (): DatabaseHost | undefined => this.hosts.at(-1);
-
-  attach(host: DatabaseHost): () => void {
-    this.hosts.push((this.lastHost = host));
-    return () => void this.hosts.splice(this.hosts.indexOf(host), 1);
-  }
+  readonly host = (): DatabaseHost | undefined => this.hosts.open;
 
   /** While `test` holds, repositories still join, and the DataSource's own methods and its `manager` do not. */
   exemptWhile(test: (() => boolean) | undefined): void {
@@ -111,7 +105,7 @@ export class Routing {
   }
 
   private currentRunner(): QueryRunner | undefined {
-    const link = this.paused ? undefined : this.lastHost?.current();
+    const link = this.paused ? undefined : this.hosts.current();
     return link && asQueryRunner(runnerOf(link));
   }
 

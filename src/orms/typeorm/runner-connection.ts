@@ -22,7 +22,7 @@ const EVENTS = {
  * allocate it in the old generation, where it keeps its whole call from being collected.
  */
 class Pooled {
-  stopWatching: (() => void) | undefined;
+  stopWatching: ((destroyed: boolean) => void) | undefined;
 
   constructor(
     readonly session: Session,
@@ -112,8 +112,8 @@ export class RunnerConnection implements Connection {
   }
 
   release(unfit: boolean): Promise<void> | undefined {
-    const dirty = unfit || this.work.afterwards?.abandoned;
-    this.pooled.stopWatching?.();
+    const dirty = unfit || Boolean(this.work.afterwards?.abandoned);
+    this.pooled.stopWatching?.(dirty);
     if (dirty && !this.session.destroy) return void this.rollBackWhenIdle().catch(ignore);
     if (dirty) this.session.destroy?.();
     return this.giveBack();

@@ -75,7 +75,7 @@ export function sqliteChannel(dataSource: DataSource, runner: Runner): SqliteCha
     async run(statements) {
       let rows: Rows = [];
       for (const sql of statements) {
-        await logged(dataSource, runner, [sql], async () =>
+        await logged(dataSource, runner)([sql], async () =>
           givesAnswer(sql) ? (rows = await binding.query(handle, sql)) : binding.exec(handle, sql),
         );
       }

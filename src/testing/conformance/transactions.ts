@@ -8,6 +8,7 @@ import {
   TransactionTimeoutError,
   UnexpectedRollbackError,
 } from '../../errors';
+import { errorChain } from '../../support/error-chain';
 import { ignore } from '../../support/promises';
 import { Barrier, refuse, Refused, type Cases } from './case';
 
@@ -79,7 +80,7 @@ export const transactionCases: Cases = {
   async 'refuses writes in a read-only transaction, and only there'({ key, write, assertStored }) {
     await assert.rejects(
       withLockedTransaction({ key, readOnly: true }, () => write('a')),
-      /read.?only/i,
+      (error) => errorChain(error).some(({ message }) => /read.?only/i.test(String(message))),
     );
     await withTransaction(() => write('b'));
     await assertStored('b');

@@ -1,10 +1,13 @@
 import { describeStack, useStack, type Stack, type StackOptions, type Target } from '../../support/stack';
 
-export const ON_POSTGRES: Target[] = ['typeorm', 'prisma'].map((orm) => ({ orm, dialect: 'postgres' }));
-export const ON_SERVERS: Target[] = [
-  ...ON_POSTGRES,
-  ...ON_POSTGRES.map(({ orm }) => ({ orm, dialect: 'mariadb' as const })),
-];
+const ORMS = ['typeorm', 'prisma'];
+
+/** MORE_ORMS=drizzle,kysely,pg adds those. */
+export const ON_POSTGRES: Target[] = [...ORMS, ...(process.env.MORE_ORMS?.split(',') ?? [])].map((orm) => ({
+  orm,
+  dialect: 'postgres',
+}));
+export const ON_SERVERS: Target[] = [...ON_POSTGRES, ...ORMS.map((orm) => ({ orm, dialect: 'mariadb' as const }))];
 
 export function describeOn(
   targets: Target[],

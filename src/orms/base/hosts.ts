@@ -1,0 +1,31 @@
+import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+
+/** The configurations that use one ORM object, which is patched once however many there are. */
+export class Hosts {
+  readonly #attached: DatabaseHost[] = [];
+  #last: DatabaseHost | undefined;
+
+  /** The newest one that is open. */
+  get open(): DatabaseHost | undefined {
+    return this.#attached.at(-1);
+  }
+
+  /** The newest one, which still tells of the calling code after it has closed. */
+  get last(): DatabaseHost | undefined {
+    return this.#last;
+  }
+
+  attach(host: DatabaseHost): () => void {
+    this.#attached.push((this.#last = host));
+    return () => void this.#attached.splice(this.#attached.indexOf(host), 1);
+  }
+
+  current(): TransactionLink | undefined {
+    return this.#last?.current();
+  }
+
+  /** Whether a read of the calling code must come from the primary, and from no cache. */
+  needsFreshReads(): boolean {
+    return this.current() !== undefined || Boolean(this.#last?.isUnderLock());
+  }
+}

@@ -1,0 +1,22 @@
+import { cancelStatement, type PoolSettings } from '../../sql/pg-cancel';
+import { runningQuery, sendTogether, type PgSession } from '../../sql/pg-client';
+import { askOutsidePool } from '../../sql/pg-outside';
+import { PgpoolCheck } from '../../sql/pgpool';
+import { PING } from '../../sql/postgres-sql';
+import type { BuiltInDriver } from './session';
+
+/** The driver for one pool of `pg`, whichever ORM has it. */
+export function nodePostgres(settings: () => PoolSettings | undefined): BuiltInDriver<PgSession> {
+  const pgpool = new PgpoolCheck();
+  return {
+    before: (client, statements) => pgpool.before(client, statements),
+    run(client, statements) {
+      // A ping would wait behind an open cursor. The server counts that as a running statement, and evicts nobody.
+      if (statements[0]?.endsWith(PING) && runningQuery(client)?.cursor) return Promise.resolve({ rows: [] });
+      return sendTogether(client, statements);
+    },
+    sessionId: (client) => client.processID,
+    askOutside: (client, sql, done) => askOutsidePool(client, settings(), sql, done),
+    cancel: (client) => cancelStatement(client, settings()),
+  };
+}

@@ -1,0 +1,60 @@
+import type { Connection, Database, DatabaseHost } from '../../contracts/database';
+import { addressOf } from '../../sql/address';
+import { mysqlDialect, postgresDialect, type Dialect } from '../../sql/dialects';
+import type { SqlPool } from './driver';
+import { Hosts } from './hosts';
+import { PoolRouting } from './pool-routing';
+import { PooledConnection } from './pooled-connection';
+import { DriverSession, isConflict } from './session';
+
+const DIALECTS = { postgres: postgresDialect, mysql: mysqlDialect };
+const hostsOfPools = new WeakMap<object, Hosts>();
+
+export function hostsOf(resource: object): Hosts {
+  const hosts = hostsOfPools.get(resource) ?? new Hosts();
+  hostsOfPools.set(resource, hosts);
+  return hosts;
+}
+
+/** The `Database` of a pool whose connections the library can take for itself. */
+export class PoolAdapter<Client> implements Database {
+  readonly resource: object;
+  readonly address: string | undefined;
+  readonly router: PoolRouting<Client>;
+  private readonly dialect: Dialect;
+
+  constructor(
+    private readonly pool: SqlPool<Client>,
+    private readonly guard: boolean,
+  ) {
+    this.resource = pool.resource;
+    this.address = addressOf(pool.dialect, pool.server);
+    this.dialect = DIALECTS[pool.dialect]();
+    this.router = new PoolRouting(pool, hostsOf(pool.resource));
+  }
+
+  get identity(): string | null | undefined {
+    return this.dialect.identity;
+  }
+
+  get poolSize(): number | undefined {
+    return this.pool.size;
+  }
+
+  usesGuard(): boolean {
+    return this.guard;
+  }
+
+  attach(host: DatabaseHost): () => void {
+    return this.router.hosts.attach(host);
+  }
+
+  connect(): Promise<Connection> {
+    const { pool, dialect } = this;
+    return pool.connect().then((client) => new PooledConnection(pool, new DriverSession(dialect, pool, client)));
+  }
+
+  isConflict(error: unknown): boolean {
+    return isConflict(this.dialect, this.pool, error);
+  }
+}

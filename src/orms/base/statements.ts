@@ -1,0 +1,34 @@
+import type { TransactionLink } from '../../contracts/database';
+import { PropagationError } from '../../errors';
+import { boundaryIn, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
+
+/**
+ * Sends the user's SQL through the gate of a transaction, and tells the control of what it sets or undoes.
+ * The other parameters are those of `TransactionLink.statement`.
+ */
+export function sendInTransaction<T>(
+  link: TransactionLink,
+  sql: string,
+  send: () => PromiseLike<T>,
+  outside: () => PromiseLike<T>,
+  writes = (): boolean => isWrite(sql),
+  reads = (): boolean => isRead(sql),
+): Promise<T> {
+  const { control } = link.connection;
+  const sendInTurn = (): PromiseLike<T> => {
+    if (/savepoint/i.test(sql)) control.beforeSavepointIsSet?.();
+    return control.beforeIsolationIsSet && setsIsolation(sql) ? control.beforeIsolationIsSet().then(send) : send();
+  };
+  const sent = link.statement(sendInTurn, outside, writes, reads);
+  return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
+}
+
+/** The error for SQL that would end a transaction of the library, and drop its guards, or begin another in it. */
+export function boundaryError(sql: string): PropagationError | undefined {
+  const boundary = boundaryIn(sql);
+  if (!boundary) return undefined;
+  return new PropagationError(
+    `${boundary} was refused: this transaction is ended by the call that began it. Return to commit, or throw to roll ` +
+      "back. For a transaction inside it, use withTransaction() with propagation 'NESTED' or 'REQUIRES_NEW'.",
+  );
+}

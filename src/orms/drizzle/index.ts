@@ -1,0 +1,41 @@
+import type { Database } from '../../contracts/database';
+import { isRecord } from '../../support/check-options';
+import type { SqlDatabaseOptions } from '../base';
+import { pgAdapter } from '../pg/pool';
+import { routeSession, unwrap, type Session } from './session';
+
+const DRIVERS: Record<string, string> = { PostgresJs: 'postgres.js', MySql2: 'mysql2', Pglite: 'PGlite' };
+const routed = new WeakSet<object>();
+
+/** Makes a Drizzle instance on a node-postgres Pool, and all that was built from it, join the current transaction. */
+export function drizzleDatabase(db: { select: unknown; transaction: unknown }, options?: SqlDatabaseOptions): Database {
+  const { $primary = db, $replicas = [] } = Object(db) as { $primary?: unknown; $replicas?: unknown[] };
+  const [primary, ...replicas] = [$primary, ...$replicas].map(sessionOf) as [Session, ...Session[]];
+  const [adapter] = pgAdapter('drizzleDatabase', primary.client, options);
+  const { router } = adapter;
+  for (const session of [primary, ...replicas]) {
+    if (routed.has(session)) continue;
+    routed.add(session);
+    routeSession(session, router);
+    const { client } = session;
+    if (client === primary.client) continue;
+    const { query } = client;
+    client.query = (...args) => (router.needsFreshReads() ? primary.client.query(...args) : query.apply(client, args));
+  }
+  // For statements that were prepared before this call, and that nothing else can reach.
+  return Object.assign(adapter, { unwrap });
+}
+
+function sessionOf(db: unknown): Session {
+  const session = isRecord(db) && !('rollback' in db) ? db.session : undefined;
+  const kind: unknown = isRecord(session) && Reflect.get(session.constructor, Symbol.for('drizzle:entityKind'));
+  if (kind === 'NodePgSession') return session as Session;
+  if (typeof kind !== 'string') {
+    throw new TypeError('drizzleDatabase takes what drizzle() returns, and not a pool or the tx of a transaction.');
+  }
+  const driver = kind.replace(/Session$/, '');
+  throw new TypeError(
+    `drizzleDatabase works on node-postgres, and this instance uses ${DRIVERS[driver] ?? driver}. ` +
+      "Install pg, and import drizzle from 'drizzle-orm/node-postgres'.",
+  );
+}

@@ -1,0 +1,55 @@
+// What `pool.connect()` gives.
+import { EventEmitter } from 'node:events';
+import { PropagationError } from '../../errors';
+import { ignore } from '../../support/promises';
+import type { Hosts } from '../base/hosts';
+import { OwnConnection } from '../base/own-connection';
+import type { SqlRouter } from '../base/router';
+import { isSubmittable, textOf, withCallback, type Method, type PgClient } from './query-call';
+
+export function queryThrough(router: SqlRouter<PgClient>, args: unknown[]): unknown {
+  if (isSubmittable(args[0])) throw needsOwnClient('A cursor, a stream or COPY', 'Use DECLARE and FETCH, or batches');
+  return withCallback(args, (plain) =>
+    router.query(textOf(plain[0]), (client) => (client.query as Method)(...plain) as Promise<unknown>),
+  );
+}
+
+/** Inside a transaction. The real client would let late statements into the connection's next transaction. */
+export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { prototype: object }): object {
+  const { escapeIdentifier, escapeLiteral } = prototype as Record<string, unknown>;
+  const query: Method = (...args) => queryThrough(router, args);
+  const client = Object.assign(new EventEmitter(), { query, release: ignore, escapeIdentifier, escapeLiteral });
+  return client.on('newListener', (event) => {
+    if (event === 'notification') throw needsOwnClient('LISTEN', 'Listen before the transaction');
+  });
+}
+
+/** Outside one. Until it is released, its statements are checked against the locks of the code that sends them. */
+export function checkedClient(client: PgClient, hosts: Hosts): PgClient {
+  const { query, release } = client as Record<'query' | 'release', Method>;
+  const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
+  const own = new OwnConnection(hosts, send);
+  const checked: Method = (...args) => {
+    const [first] = args;
+    if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
+    own
+      .query(textOf(first), async () => void send(...args))
+      .catch((error) => first.handleError(error, client.connection));
+    return first;
+  };
+  let released = false;
+  const giveBack: Method = (destroy) => {
+    if (!released) Object.assign(client, { query });
+    released = true;
+    // The connection's next user would commit what is left open.
+    return release(destroy || own.abandon());
+  };
+  return Object.assign(client, { query: checked, release: giveBack });
+}
+
+function needsOwnClient(what: string, cure: string): PropagationError {
+  return new PropagationError(
+    `${what} would keep the transaction's connection from its other statements. ${cure}, or take a client outside the ` +
+      'transaction with detach(() => pool.connect()).',
+  );
+}

@@ -1,0 +1,56 @@
+import type { Isolation, TransactionControl } from '../contracts/control';
+import { errorChain } from '../support/error-chain';
+import { MysqlControl, type MysqlHints } from './mysql';
+import { isMysqlConflict } from './mysql-errors';
+import { PostgresControl } from './postgres';
+import { isPostgresConflict } from './postgres-errors';
+import type { PostgresHints } from './postgres-settings';
+import type { SqlChannel } from './sql-channel';
+
+/** A transaction that the user has started. */
+export interface Begun {
+  /** The level that it named, if it did. */
+  readonly isolation: Isolation | undefined;
+}
+
+/** One database's SQL and behaviour, with what the transactions of one pool have learned of it. */
+export interface Dialect<Control extends TransactionControl = TransactionControl> {
+  /** See `Database.identity`. */
+  readonly identity: string | null | undefined;
+  /** The server's code, where the usual drivers put it. */
+  codeOf(error: unknown): string | undefined;
+  isConflict(code: string | undefined): boolean;
+  /** The statement that cancels that of another session. */
+  cancel(sessionId: number): string;
+  control(channel: SqlChannel, begun?: Begun): Control;
+}
+
+export function postgresDialect(): Dialect {
+  const hints: PostgresHints = {};
+  return {
+    identity: undefined,
+    codeOf: (error) => errorChain(error).find(({ severity }) => severity !== undefined)?.code as string | undefined,
+    isConflict: isPostgresConflict,
+    cancel: (sessionId) =>
+      `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid = ${sessionId} AND usename = session_user`,
+    control: (channel, begun) => new PostgresControl(channel, hints, begun !== undefined),
+  };
+}
+
+export function mysqlDialect(hints: MysqlHints = {}): Dialect<MysqlControl> {
+  return {
+    get identity() {
+      return hints.identity ?? null;
+    },
+    codeOf(error) {
+      const chain = errorChain(error);
+      // A socket's error has an errno too, which is negative.
+      const fromServer = chain.find(({ errno }) => typeof errno === 'number' && errno >= 1000);
+      const code = fromServer?.errno ?? chain.find((link) => typeof link.code === 'number')?.code;
+      return code === undefined ? undefined : String(code);
+    },
+    isConflict: isMysqlConflict,
+    cancel: (sessionId) => `KILL QUERY ${sessionId}`,
+    control: (channel, begun) => new MysqlControl(channel, hints, begun !== undefined, begun?.isolation),
+  };
+}

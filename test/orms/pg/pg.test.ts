@@ -1,0 +1,132 @@
+import { expect } from 'chai';
+import { configure, current, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { pgDatabase } from 'locked-transactional/pg';
+import { Client, Pool, type PoolClient } from 'pg';
+import QueryStream from 'pg-query-stream';
+import postgres from 'postgres';
+import { Barrier, failureOf, increment, newCounter, refuse } from '../../support/race';
+import { uniqueKey, useStack } from '../../support/stack';
+
+const ADD = 'UPDATE counter SET value = value + 1 WHERE id = $1';
+const READ = 'SELECT value FROM counter WHERE id = $1';
+
+describe('pgDatabase', () => {
+  const stack = useStack<{ pool: Pool }>({ orm: 'pg', dialect: 'postgres' });
+
+  async function withClient(test: (client: PoolClient) => Promise<unknown>) {
+    const client = await stack.pool.connect();
+    await test(client).finally(() => client.release());
+  }
+
+  it('joins every way to call query, and keeps the transaction in callbacks', async () => {
+    const { pool } = stack;
+    const key = await newCounter(stack);
+    let seen;
+    const call = withTransaction(async () => {
+      await pool.query({ name: 'add', text: ADD }, [key]);
+      await new Promise((done) => pool.query(ADD, [key], () => pool.query({ text: ADD, values: [key] }, done)));
+      await new Promise((done) =>
+        pool.connect((_error, client, release) =>
+          client!.query({ text: ADD, values: [key], callback: () => done(release()) } as never),
+        ),
+      );
+      await withClient((client) => client.query(ADD, [key]));
+      seen = await stack.rows.read(key);
+      return refuse();
+    });
+    await failureOf(call);
+    expect([seen, await stack.rows.read(key)]).to.deep.equal([5, 0]);
+  });
+
+  it("gives a waiter's callback nothing of the transaction whose connection it gets", async () => {
+    const stray = new Pool({ connectionString: stack.options.url, max: 1 });
+    const handle = configure({ name: 'stray', database: pgDatabase(stray) });
+    const barrier = new Barrier();
+    const holder = withLockedTransaction({ key: uniqueKey(), database: 'stray' }, barrier.pass);
+    await barrier.reached;
+    const seen = new Promise((resolve) => stray.query('SELECT 1', () => resolve(current())));
+    barrier.open();
+    await holder;
+    expect(await seen).to.deep.equal(current());
+    await handle.close();
+    await stray.end();
+  });
+
+  it('keeps a joined client out of the next transaction on its connection', async () => {
+    const key = await newCounter(stack);
+    let late!: PoolClient;
+    await failureOf(withTransaction(async () => ((late = await stack.pool.connect()), refuse())));
+    const error = await withTransaction(() => failureOf(late.query(ADD, [key])));
+    expect([error.name, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', 0]);
+  });
+
+  it('refuses a stream and LISTEN in a transaction, and allows them on a detached client', async () => {
+    await withTransaction(async () => {
+      const joined = await stack.pool.connect();
+      expect(() => joined.query(new QueryStream('SELECT 1'))).to.throw(/detach/);
+      expect(() => joined.on('notification', () => {})).to.throw(/detach/);
+      const own = await detach(() => stack.pool.connect());
+      expect(await own.query(new QueryStream('SELECT 1 AS one')).toArray()).to.deep.equal([{ one: 1 }]);
+      own.release();
+    });
+  });
+
+  describe('a client that was taken outside', () => {
+    it("refuses a locked call's write in its open transaction", () =>
+      withClient(async (client) => {
+        const key = await newCounter(stack);
+        await client.query('BEGIN');
+        for (const lock of [withLock, withLockedTransaction])
+          expect((await failureOf(lock(key, () => client.query(ADD, [key])))).name).to.equal('PropagationError');
+        await client.query('COMMIT');
+        expect(await stack.rows.read(key)).to.equal(0);
+      }));
+
+    it('refuses a read under a lock that is younger than its snapshot', () =>
+      withClient(async (client) => {
+        const key = await newCounter(stack);
+        await client.query('BEGIN ISOLATION LEVEL REPEATABLE READ');
+        await client.query(READ, [key]);
+        expect((await failureOf(withLock(key, () => client.query(READ, [key])))).name).to.equal('StaleSnapshotError');
+        await client.query('ROLLBACK');
+      }));
+
+    it('may have a whole transaction under a lock, sent without waiting, but may not leave it open', async () => {
+      const key = await newCounter(stack);
+      await withLock(key, () =>
+        withClient((client) => Promise.all([client.query('BEGIN'), client.query(ADD, [key]), client.query('COMMIT')])),
+      );
+      await withClient(async (client) => {
+        const open = withLock(key, () => client.query('BEGIN').then(() => client.query(ADD, [key])));
+        expect((await failureOf(open)).name).to.equal('PropagationError');
+      });
+      await withLockedTransaction(key, () => increment(stack, key));
+      expect(await stack.rows.read(key)).to.equal(2);
+    });
+
+    it('sends neither COMMIT nor a stream once the lock has gone', () =>
+      withClient(async (client) => {
+        const key = await newCounter(stack);
+        const barrier = new Barrier();
+        let late!: Promise<Error[]>;
+        const call = withLock({ key, timeoutMs: 500 }, async () => {
+          await client.query('BEGIN');
+          await client.query(ADD, [key]);
+          const stream = () => client.query(new QueryStream('SELECT 1')).toArray();
+          await (late = barrier.pass().then(() => Promise.all([client.query('COMMIT'), stream()].map(failureOf))));
+        });
+        await failureOf(call);
+        barrier.open();
+        expect((await late).map(({ name }) => name)).to.deep.equal(['LockLostError', 'LockLostError']);
+        expect(await stack.rows.read(key)).to.equal(0);
+      }));
+  });
+
+  it('refuses other clients by name', async () => {
+    const sql = postgres(stack.options.url!);
+    expect(() => pgDatabase(sql as never)).to.throw(TypeError, /postgres\.js/);
+    expect(() => pgDatabase(new Client(stack.options.url))).to.throw(TypeError, /single Client/);
+    expect(() => pgDatabase(stack.options.url as never)).to.throw(TypeError, /of type string\.$/);
+    await sql.end();
+  });
+});
