@@ -26,13 +26,19 @@ export function copyInto(folder: string, from: string, to = from) {
   });
 }
 
+/** Outside the repository. It goes when this process ends. */
+export function emptyFolder(name: string): string {
+  const folder = mkdtempSync(join(tmpdir(), `${name}-`));
+  process.once('exit', () => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
 /**
  * Copies a package out of the repository, whose node_modules would hide a missing dependency, and installs what its
- * lockfile says with the packed library. The copy goes when this process ends.
+ * lockfile says with the packed library.
  */
 export async function installCopy(path: string, tarball: string): Promise<string> {
-  const folder = mkdtempSync(join(tmpdir(), `${basename(path)}-`));
-  process.once('exit', () => rmSync(folder, { recursive: true, force: true }));
+  const folder = emptyFolder(basename(path));
   copyInto(folder, path, '.');
   await npm(folder, ['pkg', 'set', `dependencies.locked-transactional=file:${tarball}`]);
   await npm(folder, ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefer-offline']);

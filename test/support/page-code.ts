@@ -3,12 +3,12 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import ts from 'typescript';
 
-/** The one ts block under the heading of a page in docs/. */
-export function codeOn(page: string, heading: string): string {
+/** The one block of that language under the heading of a page in docs/. */
+export function codeOn(page: string, heading: string, language = 'ts'): string {
   const text = readFileSync(join(__dirname, '..', '..', 'docs', page), 'utf8');
   const section = text.split(/^#+ /m).find((each) => each.startsWith(`${heading}\n`)) ?? '';
-  const blocks = Array.from(section.matchAll(/^```ts\n([^]*?)^```/gm), ([, code]) => code);
-  if (blocks.length !== 1) throw new Error(`${page} has ${blocks.length} ts blocks under "${heading}".`);
+  const blocks = Array.from(section.matchAll(new RegExp(`^\`{3}${language}\n([^]*?)^\`{3}`, 'gm')), ([, code]) => code);
+  if (blocks.length !== 1) throw new Error(`${page} has ${blocks.length} ${language} blocks under "${heading}".`);
   return blocks[0];
 }
 
