@@ -55,7 +55,7 @@ async function describeMachine({ dataSource, redis }: Observers): Promise<string
 
 function writeDocs(machine: string, results: Result[]): void {
   const docs = join(__dirname, '..', 'docs');
-  const figures = [machine, targetTable(results), ...results.map(resultTable)].join('\n');
+  const figures = [machine, ...results.map(resultTable)].join('\n');
   const page = readFileSync(join(docs, 'performance.md'), 'utf8');
   writeFileSync(
     join(docs, 'performance.md'),
