@@ -3,6 +3,7 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import ts from 'typescript';
 
+const SCREEN_WIDTH = 120;
 const root = join(__dirname, '..', '..');
 const pages = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(root, 'docs')).map((name) => `docs/${name}`)]
   .filter((page) => page.endsWith('.md'))
@@ -28,12 +29,16 @@ function brokenLinks(): string[] {
   );
 }
 
-// Padded, so that the compiler's line numbers are the page's.
+// Padded, so that the compiler's line numbers are the page's. Blocks that begin with their path can import each other.
 const examples = new Map(
   pages.flatMap(({ page, text }) =>
     Array.from(text.matchAll(/^```ts\n([^]*?)^```/gm), ({ index, 1: code }) => {
       const line = text.slice(0, index).split('\n').length;
-      return [join(root, `${page}.${line}.mts`), `${'\n'.repeat(line)}${code}\nexport {};`] as const;
+      const path = /^\/\/ (\S+\.ts)\n/.exec(code)?.[1];
+      return [
+        join(root, path ? `${page}.files/${path}` : `${page}.${line}.mts`),
+        `${'\n'.repeat(line)}${code}\nexport {};`,
+      ] as const;
     }),
   ),
 );
@@ -49,13 +54,22 @@ function typeErrors(): string[] {
     types: ['node', 'mocha'],
   };
   const host = ts.createCompilerHost(options);
-  const { readFile } = host;
+  const { readFile, fileExists } = host;
+  host.fileExists = (file) => examples.has(file) || fileExists(file);
+  delete host.directoryExists;
   host.readFile = (file) => examples.get(file) ?? readFile(file);
   const program = ts.createProgram([...examples.keys(), join(__dirname, 'ambient.d.ts')], options, host);
   return ts.getPreEmitDiagnostics(program).map((diagnostic) => ts.formatDiagnostic(diagnostic, host).trim());
 }
 
-const problems = [...brokenLinks(), ...typeErrors()];
+/** People read this page during an outage, often in a terminal. */
+function wideFaultRows(): string[] {
+  const { page, text } = pages.find(({ page }) => page === 'docs/faults.md')!;
+  const isWide = (line: string) => line.startsWith('|') && line.length > SCREEN_WIDTH;
+  return text.split('\n').flatMap((line, index) => (isWide(line) ? `${page}:${index + 1}: wider than a screen` : []));
+}
+
+const problems = [...brokenLinks(), ...wideFaultRows(), ...typeErrors()];
 console.log(
   [...problems, `${examples.size} examples on ${pages.length} pages: ${problems.length} problems`].join('\n'),
 );
