@@ -1,41 +1,52 @@
 import { randomUUID } from 'node:crypto';
-import { Headers, Module, type INestApplication, type Type } from '@nestjs/common';
+import type { IncomingMessage } from 'node:http';
+import { Module, type INestApplication, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { TypeOrmModule } from '@nestjs/typeorm';
 import { expect } from 'chai';
 import { LockedTransactionalModule, LockHandles } from 'locked-transactional/nestjs';
+import { typeormDatabase } from 'locked-transactional/typeorm';
+import { DataSource } from 'typeorm';
 import { Barrier } from '../support/race';
-import { useStack } from '../support/stack';
+import { urlOf } from '../support/shared-servers';
 import { loadRecipe } from './page';
 import { untilWaiting } from './support';
 
 describe('The recipe for an Idempotency-Key header', () => {
-  const stack = useStack({ orm: 'typeorm', dialect: 'postgres' });
+  type Exports = { Payment: Type<{ id: number; userId: string }>; PaymentsModule: Type };
+  const { Payment, PaymentsModule } = loadRecipe<Exports>('An Idempotency-Key header in NestJS');
   let app: INestApplication;
   let barrier: Barrier | undefined;
   let user: string;
 
-  async function charge(user: string) {
-    const id = `${user}/${randomUUID()}`;
-    await stack.rows.insert(id, 1);
-    await barrier?.pass();
-    return { id };
+  function authenticate(request: IncomingMessage, _response: unknown, next: () => void) {
+    const id = request.headers['x-user'];
+    if (id) Object.assign(request, { user: { id } });
+    next();
   }
 
-  before(async () => {
-    await stack.handle.createTables();
-    const { PaymentsController } = loadRecipe<{ PaymentsController: Type }>('An Idempotency-Key header in NestJS', {
-      charge,
-      UserId: () => Headers('x-user'),
-    });
+  before(async function () {
+    this.timeout(600_000); // The first use may install a server.
+    const url = await urlOf('postgres');
     @Module({
-      imports: [LockedTransactionalModule.forRoot({ database: stack.database, defaults: { waitMs: 30_000 } })],
-      controllers: [PaymentsController],
+      imports: [
+        TypeOrmModule.forRoot({ type: 'postgres', url, entities: [Payment], synchronize: true }),
+        LockedTransactionalModule.forRootAsync({
+          inject: [DataSource],
+          useFactory: (source: DataSource) => ({ database: typeormDatabase(source), defaults: { waitMs: 30_000 } }),
+        }),
+        PaymentsModule,
+      ],
     })
     class AppModule {}
     app = await NestFactory.create(AppModule, { logger: false, abortOnError: false });
-    await app.listen(0, '127.0.0.1');
+    app.get(DataSource).subscribers.push({ afterInsert: () => barrier?.pass() });
+    await app.use(authenticate).listen(0, '127.0.0.1');
   });
-  after(() => app?.close());
+  after(async () => {
+    await app?.get(DataSource).query('DROP TABLE recipe_payment');
+    await app?.close();
+  });
   beforeEach(() => void ([user, barrier] = [randomUUID(), undefined]));
 
   async function pay(key: string | undefined, body: object = { amount: 5, currency: 'EUR' }, payer = user) {
@@ -53,7 +64,7 @@ describe('The recipe for an Idempotency-Key header', () => {
 
   /** The replies that the user's stored charges call for. */
   async function charges(payer = user) {
-    const rows = await stack.query(`SELECT id FROM counter WHERE id LIKE '${payer}/%'`);
+    const rows = await app.get(DataSource).manager.findBy(Payment, { userId: payer });
     return rows.map(({ id }) => ({ status: 201, body: { id } }));
   }
 
@@ -69,7 +80,7 @@ describe('The recipe for an Idempotency-Key header', () => {
     expect(replies).to.deep.equal(Array(3).fill(stored[0]));
   });
 
-  it('answers 422 to the same key with another body', async () => {
+  it('answers 422 to the same key with another amount', async () => {
     const first = await pay('k');
     expect((await pay('k', { amount: 6, currency: 'EUR' })).status).to.equal(422);
     expect(await charges()).to.deep.equal([first]);
@@ -79,6 +90,10 @@ describe('The recipe for an Idempotency-Key header', () => {
     const other = randomUUID();
     const replies = [[await pay('k')], [await pay('k', undefined, other)]];
     expect([await charges(), await charges(other)]).to.deep.equal(replies);
+  });
+
+  it('answers 401 with no user', async () => {
+    expect((await pay('k', undefined, '')).status).to.equal(401);
   });
 
   it('answers 400 to a missing, malformed or overlong header', async () => {

@@ -23,24 +23,19 @@ class Provider {
 }
 
 describe('The recipe for a slow payment provider', () => {
-  const table = useTable<{ id: string; amount: number; status: string; attempt: string }>('recipe_invoice', {
-    id: { type: String, primary: true },
-    amount: { type: Number },
-    status: { type: String },
-    attempt: { type: String },
-  });
+  const { Invoice, Checkout } = loadRecipe<{
+    Invoice: new () => { id: string; amount: number; status: string };
+    Checkout: new (invoices: object, charge: Provider['charge']) => typeof checkout;
+  }>('A slow payment provider');
+  const table = useTable(Invoice);
   let checkout: { pay(id: string): Promise<string>; cancel(id: string): Promise<void> };
   let provider: Provider;
   let id: string;
 
   beforeEach(async () => {
     [provider, id] = [new Provider(), randomUUID()];
-    const declared = { invoices: table.rows, charge: provider.charge };
-    checkout = new (loadRecipe<{ Checkout: new () => typeof checkout }>(
-      'A slow payment provider',
-      declared,
-    ).Checkout)();
-    await table.rows.insert({ id, amount: 10, status: 'open', attempt: '' });
+    checkout = new Checkout(table.rows, provider.charge);
+    await table.rows.insert({ id, amount: 10 });
   });
 
   const status = async () => (await table.rows.findOneByOrFail({ id })).status;

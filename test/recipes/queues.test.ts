@@ -4,12 +4,12 @@ import { expect } from 'chai';
 import { Logger, runMigrations, runOnce } from 'graphile-worker';
 import Redis from 'ioredis';
 import { withTransaction } from 'locked-transactional';
-import PgBoss from 'pg-boss';
+import type PgBoss from 'pg-boss';
 import { startPeer, type PeerContext } from '../support/peer';
 import { Barrier, failureOf, refuse, Refused } from '../support/race';
 import { urlOf } from '../support/shared-servers';
 import { useStack } from '../support/stack';
-import { loadRecipe } from './page';
+import { loadRecipe, recipeSql } from './page';
 
 type Query = (sql: string, values: unknown[]) => Promise<object[]>;
 type Clients = { dataSource?: object; prisma?: object };
@@ -28,12 +28,12 @@ for (const orm of ['TypeORM', 'Prisma']) {
       ({ query } = loadRecipe<{ query: Query }>(`SQL through ${orm}`, { dataSource, prisma }));
       await stack.handle.createTables();
       // With no unique index, so that a second run would show as a second row.
-      await stack.query('CREATE TABLE IF NOT EXISTS placed_order (id text NOT NULL)');
+      for (const sql of recipeSql('A job that commits with the work')) await stack.query(sql);
     });
     beforeEach(() => void (id = randomUUID()));
 
-    const load = (heading: string, declared = {}) =>
-      new (loadRecipe<{ Orders: new () => Orders }>(heading, { query, ...declared }).Orders)();
+    const load = (heading: string, client?: object) =>
+      new (loadRecipe<{ Orders: new (query: Query, client?: object) => Orders }>(heading).Orders)(query, client);
     const storedOrders = async () => (await query('SELECT id FROM placed_order WHERE id = $1', [id])).length;
 
     /** `takeJobs` gives the payloads that a worker gets now, and removes their jobs. */
@@ -66,13 +66,8 @@ for (const orm of ['TypeORM', 'Prisma']) {
       const schema = `boss_${randomUUID().slice(0, 8)}`;
       let boss: PgBoss;
       before(async () => {
-        boss = await new PgBoss({
-          connectionString: stack.options.url!,
-          schema,
-          supervise: false,
-          schedule: false,
-        }).start();
-        await boss.createQueue(QUEUE);
+        const { startBoss } = loadRecipe<{ startBoss(options: object): Promise<PgBoss> }>('pg-boss');
+        boss = await startBoss({ connectionString: stack.options.url, schema, supervise: false, schedule: false });
       });
       after(async () => {
         await boss.stop({ graceful: false });
@@ -80,7 +75,7 @@ for (const orm of ['TypeORM', 'Prisma']) {
       });
 
       itQueuesWithTheCommit(
-        () => load('pg-boss', { boss }),
+        () => load('pg-boss', boss),
         async () => (await boss.fetch(QUEUE, { batchSize: 10 })).map(({ data }) => data),
       );
 
@@ -88,7 +83,7 @@ for (const orm of ['TypeORM', 'Prisma']) {
         const elsewhere = {
           send: (_name: string, data: object, options: object) => boss.send('absent', data, options),
         };
-        const error = await failureOf(load('pg-boss', { boss: elsewhere }).place(id));
+        const error = await failureOf(load('pg-boss', elsewhere).place(id));
         expect(error.message).to.contain('made no job');
         expect(await storedOrders()).to.equal(0);
       });
@@ -132,11 +127,11 @@ for (const orm of ['TypeORM', 'Prisma']) {
       }
 
       async function expectRepeatToAddNoJob() {
-        expect(await load(HEADING, { queue }).place(id)).to.deep.equal({ id });
+        expect(await load(HEADING, queue).place(id)).to.deep.equal({ id });
         expect([await storedOrders(), await takeJobs()]).to.deep.equal([1, []]);
       }
 
-      itQueuesWithTheCommit(() => load(HEADING, { queue }), takeJobs);
+      itQueuesWithTheCommit(() => load(HEADING, queue), takeJobs);
 
       it('loses the job for good if the process is killed between COMMIT and the hook', async () => {
         const place = (
@@ -147,8 +142,8 @@ for (const orm of ['TypeORM', 'Prisma']) {
         ) => {
           const { loadRecipe } = require('../recipes/page');
           const { query } = loadRecipe(`SQL through ${orm}`, { dataSource, prisma });
-          const { Orders } = loadRecipe(heading, { query, queue: { add: () => pause('the hook') } });
-          return new Orders().place(id);
+          const { Orders } = loadRecipe(heading);
+          return new Orders(query, { add: () => pause('the hook') }).place(id);
         };
         const peer = await startPeer(stack.options);
         const call = failureOf(peer.run(place, orm, HEADING, id));
@@ -164,7 +159,7 @@ for (const orm of ['TypeORM', 'Prisma']) {
         await unreachable.waitUntilReady();
         await closed.quit();
         stack.events.length = 0;
-        const placed = load(HEADING, { queue: unreachable }).place(id);
+        const placed = load(HEADING, unreachable).place(id);
         expect(await placed.finally(() => unreachable.close())).to.deep.equal({ id });
         expect(stack.events.filter(({ type }) => type === 'hookFailed')).to.have.length(1);
         await expectRepeatToAddNoJob();

@@ -7,19 +7,13 @@ type Seat = { id: string; holder: string | null; heldUntil: Date | null; sold: b
 type Request = () => Promise<boolean>;
 
 describe('The recipe for a held seat', () => {
-  const table = useTable<Seat>('recipe_seat', {
-    id: { type: String, primary: true },
-    holder: { type: String, nullable: true },
-    heldUntil: { type: 'timestamptz', nullable: true },
-    sold: { type: Boolean, default: false },
-  });
+  type Exports = { Seat: new () => Seat; BoxOffice: new (seats: object) => typeof office };
+  const { Seat, BoxOffice } = loadRecipe<Exports>('A seat held across two requests');
+  const table = useTable(Seat);
   let office: Record<'hold' | 'buy', (id: string, user: string) => Promise<boolean>>;
   let id: string;
 
-  before(() => {
-    type Exports = { BoxOffice: new () => typeof office };
-    office = new (loadRecipe<Exports>('A seat held across two requests', { seats: table.rows }).BoxOffice)();
-  });
+  before(() => void (office = new BoxOffice(table.rows)));
   beforeEach(() => table.rows.insert({ id: (id = randomUUID()) }));
 
   const hold = (user: string) => () => office.hold(id, user);

@@ -1,8 +1,11 @@
 import { configure, type Handle } from 'locked-transactional';
 import { typeormDatabase } from 'locked-transactional/typeorm';
-import { DataSource, EntitySchema, type EntitySchemaOptions, type ObjectLiteral, type Repository } from 'typeorm';
+import type { DataSource, ObjectLiteral, Repository } from 'typeorm';
 import { Barrier, until } from '../support/race';
 import { urlOf } from '../support/shared-servers';
+import { loadRecipe } from './page';
+
+type SetUp = { connect(entity: object): Promise<{ dataSource: DataSource }> };
 
 export interface Table<Row extends ObjectLiteral> {
   rows: Repository<Row>;
@@ -11,21 +14,17 @@ export interface Table<Row extends ObjectLiteral> {
   stopNextUpdate(): Barrier;
 }
 
-/** One table on PostgreSQL for the surrounding `describe`, and the library configured for its data source. */
-export function useTable<Row extends ObjectLiteral>(
-  name: string,
-  columns: EntitySchemaOptions<Row>['columns'],
-): Table<Row> {
+/** The entity's table on PostgreSQL for the surrounding `describe`, made by the page's own set-up. */
+export function useTable<Row extends ObjectLiteral>(entity: new () => Row): Table<Row> {
   let dataSource: DataSource;
   let next: Barrier | undefined;
   const table = { stopNextUpdate: () => (next = new Barrier()) } as Table<Row>;
   before(async function () {
     this.timeout(600_000); // The first use may install a server.
-    const entity = new EntitySchema<Row>({ name, columns });
-    const url = await urlOf('postgres');
-    dataSource = await new DataSource({ type: 'postgres', url, entities: [entity], synchronize: true }).initialize();
+    const env = { POSTGRES_URL: await urlOf('postgres') };
+    ({ dataSource } = await loadRecipe<SetUp>('Set-up', { process: { env } }).connect(entity));
+    // A test stops a holder on purpose, and a slow machine must not time its waiter out.
     table.handle = configure({ database: typeormDatabase(dataSource), defaults: { waitMs: 30_000 } });
-    await table.handle.createTables();
     const rows = dataSource.getRepository(entity);
     table.rows = rows.extend({
       async update(...args: Parameters<typeof rows.update>) {
@@ -38,7 +37,7 @@ export function useTable<Row extends ObjectLiteral>(
   });
   after(async () => {
     await table.handle?.close();
-    await dataSource?.query(`DROP TABLE ${name}`);
+    await dataSource?.query(`DROP TABLE ${table.rows.metadata.tableName}`);
     await dataSource?.destroy();
   });
   return table;

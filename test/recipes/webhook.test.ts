@@ -5,17 +5,15 @@ import { loadRecipe } from './page';
 import { untilWaiting, useTable } from './support';
 
 describe('The recipe for a webhook', () => {
-  const table = useTable<{ id: string; balance: number }>('recipe_account', {
-    id: { type: String, primary: true },
-    balance: { type: Number },
-  });
+  const { Account, DepositWebhook } = loadRecipe<{
+    Account: new () => { id: string; balance: number };
+    DepositWebhook: new (accounts: object) => typeof webhook;
+  }>('A webhook delivered twice');
+  const table = useTable(Account);
   let webhook: { receive(event: object): Promise<void> };
   let event: { id: string; account: string; amount: number };
 
-  before(() => {
-    type Exports = { DepositWebhook: new () => typeof webhook };
-    webhook = new (loadRecipe<Exports>('A webhook delivered twice', { accounts: table.rows }).DepositWebhook)();
-  });
+  before(() => void (webhook = new DepositWebhook(table.rows)));
   beforeEach(() => void (event = { id: randomUUID(), account: randomUUID(), amount: 10 }));
 
   const openAccount = () => table.rows.insert({ id: event.account, balance: 0 });
