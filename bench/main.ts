@@ -12,7 +12,7 @@ import { LOADS, type Load } from './loads';
 import { measure, type Observers, type Plan } from './measure';
 import { openShop, stockShop } from './shop';
 import { resultTable, summarize, type Result } from './summary';
-import { targetTable } from './targets';
+import { peerTable, targetTable } from './targets';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -55,7 +55,7 @@ async function describeMachine({ dataSource, redis }: Observers): Promise<string
 
 function writeDocs(machine: string, results: Result[]): void {
   const docs = join(__dirname, '..', 'docs');
-  const figures = [machine, ...results.map(resultTable)].join('\n');
+  const figures = [machine, peerTable(results), ...results.map(resultTable)].join('\n');
   const page = readFileSync(join(docs, 'performance.md'), 'utf8');
   writeFileSync(
     join(docs, 'performance.md'),

@@ -10,11 +10,12 @@ const ofBaseline =
   (row) =>
     row(label).ratio.median;
 const ofPeer: Figure = (row) => ratioOf(row(OURS).rounds, row(PEER).rounds).median;
+const p99OfPeer: Figure = (row) => row(OURS).p99Ms / row(PEER).p99Ms;
 
 const TARGETS: [load: string, what: string, figure: Figure, bound: '≥' | '≤', limit: number][] = [
   ['hot', 'Hot key, against the serial limit', ofBaseline(OURS), '≥', 0.9],
   ['hot', `Hot key, against ${PEER}`, ofPeer, '≥', 1.6],
-  ['hot', `Hot key, p99 against ${PEER}`, (row) => row(OURS).p99Ms / row(PEER).p99Ms, '≤', 1 / 3],
+  ['hot', `Hot key, p99 against ${PEER}`, p99OfPeer, '≤', 1 / 3],
   ['hot', 'Hot key, Redis commands a call', (row) => row(OURS).commandsPerCall, '≤', 2],
   ['hot', 'Hot key, fair, against the serial limit', ofBaseline(`${OURS}, fair`), '≥', 0.75],
   ['hot', 'Hot key, batch, against the serial limit', ofBaseline(`${OURS}, batch`), '≥', 1.6],
@@ -32,4 +33,19 @@ export function targetTable(results: Result[]): string {
     return [[what, measured.toFixed(2), `${bound} ${limit.toFixed(2)}`, met ? 'yes' : 'no']];
   });
   return `### Targets\n\n${markdownTable(['Figure', 'Measured', 'Target', 'Met'], body)}\n`;
+}
+
+const AGAINST_PEER: [load: string, what: string, figure: Figure][] = [
+  ['hot', 'Sales/s on one hot key', ofPeer],
+  ['hot', 'p99 on one hot key', p99OfPeer],
+  ['alone', 'Sales/s with one caller', ofPeer],
+];
+
+/** For the manual, which has the figures and not the targets. Needs every load. */
+export function peerTable(results: Result[]): string {
+  const body = AGAINST_PEER.map(([id, what, figure]) => {
+    const { rows } = results.find(({ load }) => load.id === id)!;
+    return [what, figure((wanted) => rows.find(({ label }) => label === wanted)!).toFixed(2)];
+  });
+  return `### Relative to ${PEER}\n\n${markdownTable(['Figure', 'Ratio'], body)}\n`;
 }
