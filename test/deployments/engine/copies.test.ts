@@ -19,13 +19,21 @@ function evaluateAgain(orm: string) {
   }
 }
 
+const ARGUMENTS: Record<string, string[]> = {
+  typeorm: ['dataSource'],
+  prisma: ['prisma'],
+  pg: ['pool'],
+  drizzle: ['db'],
+  kysely: ['db', 'pool'],
+};
+
 describeOn(ON_POSTGRES, 'the package is evaluated twice', {}, (stack, { orm }) => {
-  const client = () => (stack as never)[orm === 'typeorm' ? 'dataSource' : 'prisma'];
+  const clients = () => ARGUMENTS[orm].map((name) => (stack as never)[name]);
   const TWICE = /locked-transactional is loaded twice.*serverExternalPackages/;
 
   it('refuses the second copy by name, and the first goes on working', async () => {
     const second = evaluateAgain(orm);
-    expect(() => second.adapt(client())).to.throw(TWICE);
+    expect(() => second.adapt(...clients())).to.throw(TWICE);
     expect(() => second.configure({ database: stack.database })).to.throw(TWICE);
     const id = uniqueKey();
     const method = async () => {
@@ -41,7 +49,7 @@ describeOn(ON_POSTGRES, 'the package is evaluated twice', {}, (stack, { orm }) =
   it('lets the second copy take over once the first has closed', async () => {
     await stack.handle.close();
     const second = evaluateAgain(orm);
-    const handle = second.configure({ database: second.adapt(client()) });
+    const handle = second.configure({ database: second.adapt(...clients()) });
     const id = uniqueKey();
     await failureOf(second.withLockedTransaction(id, () => stack.rows.insert(id, 1).then(refuse)));
     expect(await stack.rows.read(id)).to.equal(undefined);
