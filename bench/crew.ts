@@ -9,7 +9,9 @@ const WARM_UP_LIMIT_MS = 20_000;
 
 /** The latencies of each worker's sales. */
 export function sell(workers: ChildProcess[], order: Order): Promise<number[][]> {
-  return Promise.all(workers.map((worker) => (worker.send(order), answerOf<number[]>(worker))));
+  return Promise.all(
+    workers.map((worker, position) => (worker.send({ ...order, position }), answerOf<number[]>(worker))),
+  );
 }
 
 const nameOf = ({ subject, build = 'source' }: Contender) => `${subject} from ${build}`;
@@ -32,6 +34,13 @@ export class Crew {
     await Promise.all(recruits.map((worker) => answerOf(worker).then(() => this.warmUp(worker))));
     team.push(...recruits);
     return team.slice(0, size);
+  }
+
+  /** Processes that have made no sale. They end when they are disconnected. */
+  async coldTeam({ subject, processes, build }: Contender, urls: Urls): Promise<ChildProcess[]> {
+    const team = Array.from({ length: processes }, () => this.start('./worker', { subject, urls }, build));
+    await Promise.all(team.map(answerOf));
+    return team;
   }
 
   delayed(urls: Urls, delayMs: number): Promise<Urls> {

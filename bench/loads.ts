@@ -7,7 +7,7 @@ export interface Contender {
   processes: number;
   callers: number;
   /** How many products are sold. Each has its own key, unless there is a `globalKey`. */
-  products: number;
+  products: number | 'one for each caller';
   globalKey?: boolean;
   /** The folder of a built package, to run in place of the source. */
   build?: string;
@@ -20,6 +20,10 @@ export interface Load {
   contenders: Contender[];
   /** Added to every round trip, to PostgreSQL and to Redis. */
   delayMs?: number;
+  /** Each turn has new processes, which make this many sales each. */
+  coldSales?: number;
+  /** Makes a turn this many times as long, for callers that wait for seconds. */
+  stretch?: number;
   /** It runs only when it is named, and has a table of its own in the manual. */
   apart?: boolean;
 }
@@ -32,10 +36,12 @@ const PEERS: Subject[] = [
   'pg_advisory_xact_lock',
 ];
 const SHORT_LIST: Subject[] = [OURS, `${OURS}, batch`, 'redis-semaphore'];
+const AGAINST_PEER: Subject[] = ['redis-semaphore', OURS, `${OURS}, no Redis`];
+const OWN = 'one for each caller';
 const ONCE: Subject[] = [OURS, 'confirmCommit', 'idempotencyKey'];
 const ONCE_WITHOUT_REDIS = ONCE.map((subject) => `${subject}, no Redis` as Subject);
 
-function each(subjects: Subject[], processes: number, callers: number, products: number): Contender[] {
+function each(subjects: Subject[], processes: number, callers: number, products: Contender['products']): Contender[] {
   return subjects.map((subject) => ({ subject, processes, callers, products }));
 }
 
@@ -73,6 +79,57 @@ export const LOADS: Load[] = [
     title: 'One caller',
     contenders: each(
       ['no lock', OURS, `${OURS}, no Redis`, 'redis-semaphore', '@sesamecare-oss/redlock', 'pg_advisory_xact_lock'],
+      1,
+      1,
+      1,
+    ),
+  },
+  {
+    id: 'alone-delay',
+    title: 'One caller with 1 ms of network delay',
+    contenders: each(AGAINST_PEER, 1, 1, 1),
+    delayMs: 1,
+  },
+  {
+    id: 'cold',
+    title: '10,000 keys, the first 2,000 calls of 2 processes × 16 callers',
+    contenders: each(['redis-semaphore', OURS], 2, 16, 10_000),
+    coldSales: 2000,
+  },
+  {
+    id: 'many',
+    title: '300 hot keys, 3 processes × 600 callers',
+    contenders: each([`${OURS}, no Redis`, OURS], 3, 600, 300),
+    stretch: 4,
+  },
+  {
+    id: 'plain',
+    title: 'A transaction with no lock, one caller',
+    contenders: [
+      { ...each(['no lock'], 1, 1, 1)[0], label: 'typeorm-transactional' },
+      ...each(['@Transactional'], 1, 1, 1),
+    ],
+  },
+  {
+    id: 'sharers',
+    title: 'A key for each caller, 2 processes × 16 callers',
+    contenders: each([OURS, 'with a shared key', 'with a shared key, no Redis'], 2, 16, OWN),
+  },
+  {
+    id: 'semaphore',
+    title: 'A semaphore with 8 permits, 2 processes × 16 callers',
+    contenders: each(
+      AGAINST_PEER.map((subject) => `Semaphore: ${subject}` as Subject),
+      2,
+      16,
+      OWN,
+    ),
+  },
+  {
+    id: 'drizzle',
+    title: 'One caller on Drizzle',
+    contenders: each(
+      ['no lock', ...AGAINST_PEER].map((subject) => `Drizzle: ${subject}` as Subject),
       1,
       1,
       1,

@@ -1,4 +1,5 @@
 import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
 import type Redis from 'ioredis';
 import type { DataSource } from 'typeorm';
 import { sell, type Crew } from './crew';
@@ -6,6 +7,8 @@ import type { Contender, Load } from './loads';
 import { lostUpdates, stockShop } from './shop';
 import type { Urls } from './subjects';
 import type { Order } from './worker';
+
+const COLD_LIMIT_MS = 60_000;
 
 export interface Plan {
   rounds: number;
@@ -58,16 +61,19 @@ export async function measure(
   crew: Crew,
   observers: Observers,
 ): Promise<Map<Contender, Slice[]>> {
-  const { delayMs, contenders } = load;
+  const { delayMs, contenders, coldSales, stretch = 1 } = load;
   const urls = delayMs ? await crew.delayed(observers.urls, delayMs) : observers.urls;
   const teams: ChildProcess[][] = [];
-  for (const contender of contenders) teams.push(await crew.team(contender, urls));
+  for (const contender of coldSales ? [] : contenders) teams.push(await crew.team(contender, urls));
   await stockShop(observers.dataSource);
   const slices = new Map(contenders.map((contender) => [contender, [] as Slice[]]));
   for (let round = -plan.practiceRounds; round < plan.rounds; round += 1) {
     for (let turn = 0; turn < contenders.length; turn += 1) {
       const index = (Math.abs(round) + turn) % contenders.length;
-      const slice = await runSlice(teams[index], { ...contenders[index], ms: plan.sliceMs }, observers);
+      const team = teams[index] ?? (await crew.coldTeam(contenders[index], urls));
+      const length = coldSales ? { ms: COLD_LIMIT_MS, sales: coldSales } : { ms: plan.sliceMs * stretch };
+      const slice = await runSlice(team, { ...contenders[index], ...length }, observers);
+      if (coldSales) await Promise.all(team.map((worker) => (worker.disconnect(), once(worker, 'exit'))));
       if (round >= 0) slices.get(contenders[index])!.push(slice);
     }
   }

@@ -13,20 +13,31 @@ type Open = (urls: Urls) => Promise<Sell>;
 type Transact = (sku: number, first?: () => Promise<unknown>) => Promise<unknown>;
 
 const PATIENCE_MS = 120_000;
+const PERMITS = 8;
+
+type Library = typeof import('locked-transactional');
+/** How a subject of ours wraps a sale. */
+type Wrap = (library: Library, key: string, sale: () => Promise<unknown>, sku: number) => Promise<unknown>;
+
+const locked: Wrap = (library, key, sale) => library.withLockedTransaction(key, sale);
+const transactional: Wrap = (library, _key, sale) => library.withTransaction(sale);
+const sharing: Wrap = (library, key, sale) => library.withLockedTransaction([library.shared('event'), key], sale);
+const permitted: Wrap = (library, _key, sale) =>
+  library.withLockedTransaction(library.semaphore('sales', PERMITS), sale);
+const idempotent: Wrap = (library, key, sale, sku) =>
+  library.withLockedTransaction({ key, idempotencyKey: randomUUID(), fingerprint: { sku } }, () =>
+    sale().then(() => ({ sku, soldAt: new Date() })),
+  );
 
 // Each subject has a process of its own and loads only its own library: typeorm-transactional patches prototypes.
-function ours(orm: 'typeorm' | 'prisma', defaults: Defaults, withRedis = true, idempotent = false): Open {
+function ours(orm: keyof typeof ADAPTERS, defaults: Defaults, withRedis = true, wrap = locked): Open {
   return async (urls) => {
-    const { configure, withLockedTransaction } = require('locked-transactional');
+    const library: Library = require('locked-transactional');
     const locks = withRedis ? require('locked-transactional/redis').redisLocks(new Redis(urls.redis)) : undefined;
     const { database, sale } = await ADAPTERS[orm](urls);
-    const handle = configure({ database, locks, defaults: { waitMs: PATIENCE_MS, ...defaults } });
-    if (idempotent || defaults.confirmCommit) await handle.createTables();
-    if (!idempotent) return (key, sku) => withLockedTransaction(key, () => sale(sku));
-    return (key, sku) =>
-      withLockedTransaction({ key, idempotencyKey: randomUUID(), fingerprint: { sku } }, () =>
-        sale(sku).then(() => ({ sku, soldAt: new Date() })),
-      );
+    const handle = library.configure({ database, locks, defaults: { waitMs: PATIENCE_MS, ...defaults } });
+    if (wrap === idempotent || defaults.confirmCommit) await handle.createTables();
+    return (key, sku) => wrap(library, key, () => sale(sku), sku);
   };
 }
 
@@ -39,6 +50,14 @@ const ADAPTERS = {
     const { openPrismaShop, prismaSale } = require('./prisma-shop');
     const database = require('locked-transactional/prisma').prismaDatabase(openPrismaShop(urls.postgres));
     return { database, sale: (sku: number) => prismaSale(database.client, sku) };
+  },
+  async drizzle(urls: Urls) {
+    const { openDrizzleShop, drizzleSale } = require('./drizzle-shop');
+    const db = openDrizzleShop(urls.postgres);
+    return {
+      database: require('locked-transactional/drizzle').drizzleDatabase(db),
+      sale: (sku: number) => drizzleSale(db, sku),
+    };
   },
 };
 
@@ -60,6 +79,13 @@ async function prismaTransaction(urls: Urls) {
   return { transact };
 }
 
+async function drizzleTransaction(urls: Urls) {
+  const { openDrizzleShop, drizzleSale } = require('./drizzle-shop');
+  const db = openDrizzleShop(urls.postgres);
+  const transact: Transact = (sku) => db.transaction((tx: unknown) => drizzleSale(tx, sku));
+  return { transact };
+}
+
 type Plain = (urls: Urls) => Promise<{ transact: Transact }>;
 
 function unlocked(plain: Plain): Open {
@@ -69,13 +95,14 @@ function unlocked(plain: Plain): Open {
   };
 }
 
-function semaphore(plain: Plain, retryInterval: number): Open {
+function semaphore(plain: Plain, retryInterval: number, permits?: number): Open {
   return async (urls) => {
-    const { Mutex } = require('redis-semaphore');
+    const { Mutex, Semaphore } = require('redis-semaphore');
     const redis = new Redis(urls.redis);
     const { transact } = await plain(urls);
     return async (key, sku) => {
-      const mutex = new Mutex(redis, key, { acquireTimeout: PATIENCE_MS, retryInterval });
+      const options = { acquireTimeout: PATIENCE_MS, retryInterval };
+      const mutex = permits ? new Semaphore(redis, 'sales', permits, options) : new Mutex(redis, key, options);
       await mutex.acquire();
       try {
         await transact(sku);
@@ -115,10 +142,16 @@ export const SUBJECTS = {
   'locked-transactional, fair': ours('typeorm', { fair: true }),
   'locked-transactional, batch': ours('typeorm', { batch: true }),
   'locked-transactional, no Redis': ours('typeorm', {}, false),
+  '@Transactional': ours('typeorm', {}, false, transactional),
+  'with a shared key': ours('typeorm', {}, true, sharing),
+  'with a shared key, no Redis': ours('typeorm', {}, false, sharing),
+  'Semaphore: locked-transactional': ours('typeorm', {}, true, permitted),
+  'Semaphore: locked-transactional, no Redis': ours('typeorm', {}, false, permitted),
+  'Semaphore: redis-semaphore': semaphore(typeormTransactional, 10, PERMITS),
   confirmCommit: ours('typeorm', { confirmCommit: true }),
-  idempotencyKey: ours('typeorm', {}, true, true),
+  idempotencyKey: ours('typeorm', {}, true, idempotent),
   'confirmCommit, no Redis': ours('typeorm', { confirmCommit: true }, false),
-  'idempotencyKey, no Redis': ours('typeorm', {}, false, true),
+  'idempotencyKey, no Redis': ours('typeorm', {}, false, idempotent),
   'redis-semaphore': semaphore(typeormTransactional, 10),
   'redis-semaphore, 1 ms retry': semaphore(typeormTransactional, 1),
   '@sesamecare-oss/redlock': redlock,
@@ -127,6 +160,10 @@ export const SUBJECTS = {
   'Prisma: locked-transactional': ours('prisma', {}),
   'Prisma: locked-transactional, batch': ours('prisma', { batch: true }),
   'Prisma: redis-semaphore': semaphore(prismaTransaction, 10),
+  'Drizzle: no lock': unlocked(drizzleTransaction),
+  'Drizzle: locked-transactional': ours('drizzle', {}),
+  'Drizzle: locked-transactional, no Redis': ours('drizzle', {}, false),
+  'Drizzle: redis-semaphore': semaphore(drizzleTransaction, 10),
 } satisfies Record<string, Open>;
 
 export type Subject = keyof typeof SUBJECTS;

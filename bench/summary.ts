@@ -39,7 +39,7 @@ export function summarize(load: Load, measured: Map<Contender, Slice[]>): Result
     const rounds = roundsOf(contender);
     const salesOf = (index: number) => sum(slices.map(({ salesByProcess }) => salesByProcess[index]));
     return {
-      label: contender.label ?? contender.subject.replace('Prisma: ', ''),
+      label: contender.label ?? contender.subject.replace(/^\w+: /, ''),
       perSecond: quantile(rounds, 0.5),
       ratio: ratioOf(rounds, roundsOf(load.contenders[0])),
       p99Ms: quantile(latencies, 0.99),

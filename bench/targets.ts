@@ -9,19 +9,28 @@ const ofBaseline =
   (label: string): Figure =>
   (row) =>
     row(label).ratio.median;
-const ofPeer: Figure = (row) => ratioOf(row(OURS).rounds, row(PEER).rounds).median;
+const against =
+  (label: string): Figure =>
+  (row) =>
+    ratioOf(row(OURS).rounds, row(label).rounds).median;
+const ofPeer = against(PEER);
 const p99OfPeer: Figure = (row) => row(OURS).p99Ms / row(PEER).p99Ms;
 
 const TARGETS: [load: string, what: string, figure: Figure, bound: '≥' | '≤', limit: number][] = [
-  ['hot', 'Hot key, against the serial limit', ofBaseline(OURS), '≥', 0.9],
-  ['hot', `Hot key, against ${PEER}`, ofPeer, '≥', 1.6],
-  ['hot', `Hot key, p99 against ${PEER}`, p99OfPeer, '≤', 1 / 3],
-  ['hot', 'Hot key, Redis commands a call', (row) => row(OURS).commandsPerCall, '≤', 2],
+  ['alone', `One caller, against ${PEER}`, ofPeer, '≥', 1.05],
+  ['alone-delay', `One caller with 1 ms of delay, against ${PEER}`, ofPeer, '≥', 1.1],
+  ['alone', 'One caller without Redis, against no lock', ofBaseline(`${OURS}, no Redis`), '≥', 0.97],
+  ['spread', `10,000 keys, against ${PEER}`, ofPeer, '≥', 1],
+  ['cold', `10,000 keys in new processes, against ${PEER}`, ofPeer, '≥', 0.95],
+  ['hot', 'Hot key, against the serial limit', ofBaseline(OURS), '≥', 0.95],
+  ['hot', 'Hot key, against an advisory lock', against('pg_advisory_xact_lock'), '≥', 1],
+  ['hot', `Hot key, against ${PEER}`, ofPeer, '≥', 1.8],
+  ['hot', `Hot key, p99 against ${PEER}`, p99OfPeer, '≤', 0.25],
   ['hot', 'Hot key, fair, against the serial limit', ofBaseline(`${OURS}, fair`), '≥', 0.75],
-  ['hot', 'Hot key, batch, against the serial limit', ofBaseline(`${OURS}, batch`), '≥', 1.6],
-  ['spread', '10,000 keys, against no lock', ofBaseline(OURS), '≥', 0.92],
-  ['alone', `One caller, against ${PEER}`, ofPeer, '≥', 1],
-  ['alone', 'One caller without Redis, against no lock', ofBaseline(`${OURS}, no Redis`), '≥', 0.92],
+  ['hot', 'Hot key, batch, against the serial limit', ofBaseline(`${OURS}, batch`), '≥', 1.5],
+  ['many', '300 hot keys, against no Redis', ofBaseline(OURS), '≥', 0.85],
+  ['many', '300 hot keys, Redis commands a call', (row) => row(OURS).commandsPerCall, '≤', 10],
+  ['plain', '@Transactional, against typeorm-transactional', ofBaseline('@Transactional'), '≥', 1],
 ];
 
 export function targetTable(results: Result[]): string {
@@ -38,6 +47,7 @@ export function targetTable(results: Result[]): string {
 const AGAINST_PEER: [load: string, what: string, figure: Figure][] = [
   ['hot', 'Sales/s on one hot key', ofPeer],
   ['hot', 'p99 on one hot key', p99OfPeer],
+  ['spread', 'Sales/s on 10,000 keys', ofPeer],
   ['alone', 'Sales/s with one caller', ofPeer],
 ];
 

@@ -1,15 +1,25 @@
 import type { Contender } from './loads';
 import { SUBJECTS, type Sell, type Subject, type Urls } from './subjects';
 
-export type Order = Pick<Contender, 'callers' | 'products' | 'globalKey'> & { ms: number };
+export type Order = Pick<Contender, 'callers' | 'products' | 'globalKey'> & {
+  ms: number;
+  /** Ends the turn early. */
+  sales?: number;
+  /** Which of its team the process is. */
+  position?: number;
+};
 
 /** Every caller sells back to back until the time is up, and finishes the sale that it is in. */
-async function runSlice(sell: Sell, { callers, products, globalKey, ms }: Order): Promise<number[]> {
+async function runSlice(
+  sell: Sell,
+  { callers, products, globalKey, ms, sales = Infinity, position = 0 }: Order,
+): Promise<number[]> {
   const latencies: number[] = [];
   const end = performance.now() + ms;
-  const caller = async () => {
-    for (let now = performance.now(); now < end;) {
-      const sku = 1 + Math.floor(Math.random() * products);
+  const caller = async (_: unknown, index: number) => {
+    for (let now = performance.now(); now < end && sales-- > 0;) {
+      const sku =
+        1 + (typeof products === 'number' ? Math.floor(Math.random() * products) : position * callers + index);
       await sell(globalKey ? 'stock' : `stock:${sku}`, sku);
       const startedAt = now;
       now = performance.now();

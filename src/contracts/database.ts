@@ -23,6 +23,11 @@ export interface Database {
   admit?(): void;
   /** Starts routing the ORM's statements. Returns the function that `close()` calls. */
   attach(host: DatabaseHost): () => void;
+  /**
+   * Whether `connect` would not wait, and nobody listens for `beforeBegin`. The library may then send `begin` before
+   * `bind`, while it asks for the lease, and may roll back and release without ever binding.
+   */
+  canBeginAtOnce?(): boolean;
   /** Takes a connection to the primary from the pool. */
   connect(): Promise<Connection>;
   /** The open transaction behind the `transaction` option. Throws if there is none. */
@@ -179,7 +184,7 @@ export interface Connection {
   readonly streaming?: boolean;
   /** While `streaming`, where that hides the end of the session: asks on another connection if it has its guards. */
   guardsStand?(): Promise<boolean> | undefined;
-  /** Called once, before anything else is sent. */
+  /** Called once, before anything else is sent, unless `Database.canBeginAtOnce` allows otherwise. */
   bind(link: TransactionLink): void;
   /**
    * Tells the ORM's listeners of a transaction or a savepoint. Returns a promise only if there are any.

@@ -49,3 +49,9 @@ export function sendTogether(client: PgSession, statements: readonly string[]): 
 function combine(results: readonly SqlResult[]): SqlResult {
   return { rows: results.findLast(({ rows }) => rows.length > 0)?.rows ?? [], command: results.at(-1)?.command };
 }
+
+/** Whether a `Pool` of pg would hand out a connection at once. It takes a moment to serve those who have asked. */
+export function hasIdleClient(pool: unknown): boolean {
+  const { idleCount = 0, waitingCount = 0 } = (pool ?? {}) as { idleCount?: number; waitingCount?: number };
+  return idleCount > waitingCount;
+}

@@ -10,6 +10,8 @@ export const SLOW_MEMBER_MS = 40;
 export const SLOT_SLICE_MS = 50;
 /** The pause between two questions about a COMMIT whose answer was lost. */
 export const ASK_AGAIN_MS = 100;
+/** How long a transaction that was begun ahead of its lease waits for the store's answer. */
+export const HEAD_START_MS = 100;
 /** Longer than GIVE_WAY_MS, since giving way costs a `fair` call its place. */
 export const FAIR_GIVE_WAY_MS = 100;
 /** Longer than both, which end a jam at the pool. And a call that nobody awaits looks like a cycle for a moment. */
@@ -38,6 +40,8 @@ export const ROLLBACK_MS = 1000;
 export const LATE_WORK_MS = 1000;
 /** How long calls that are still waiting at `close()` may go on doing so. */
 export const CLOSING_MS = 1000;
+/** After a key was found taken, its calls begin no transaction ahead of their lease for this long. */
+export const CONTENDED_MS = 1000;
 /** The longest that one statement waits for a guard: beyond PostgreSQL's default deadlock_timeout of a second. */
 export const GUARD_SLICE_MS = 1500;
 /** How long an adapter may take to restore guards. Twice GUARD_SLICE_MS, so that a rival gives up first. */

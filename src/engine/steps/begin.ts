@@ -17,6 +17,7 @@ import { admitToPool } from './admit';
 import { connect } from './connect';
 import { GuardAttempts } from './guard-attempts';
 import { PlaceInLine, StandAside } from './guard-line';
+import { HeadStart } from './head-start';
 import { CallRequest } from './lock-request';
 import { grantsToGuard, leaveCallersThatEnd, refuseKeysOf, takeKeys, transactionsIn, unguardedOf } from './take-keys';
 import { waitForGuards } from './wait-for-guards';
@@ -37,7 +38,11 @@ export function queueForKeys(request: CallRequest, isEnough?: (grant: Grant) => 
   check(call.reliance.grants);
   if (call.caller) checkLeases(call.caller, database);
   const take = (): Promise<void> => takeKeys(request, suspended, grantsToGuard(request, suspended), isEnough);
-  return admitToPool(request)?.then(take) ?? take();
+  const admitted = admitToPool(request);
+  if (admitted) return admitted.then(take);
+  if (!request.guarded || !HeadStart.suits(call)) return take();
+  request.headStart = new HeadStart(call);
+  return take();
 }
 
 export function requestFor(call: Call, tag?: string): CallRequest {
@@ -80,7 +85,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   let session: Session | undefined;
   try {
     const hadGrants = call.grants.length > 0;
-    session = await connect(call);
+    session = request.headStart?.takeSession() ?? (await connect(call));
     if (hadGrants && call.grants.length === 0) {
       await queueForKeys(new CallRequest(call, { guarded, guardsOnly, gaveWay: true }));
     }
@@ -140,9 +145,10 @@ async function sendBegin(request: CallRequest, transaction: Transaction, line?: 
   const inTurn = <T>(task: () => Promise<T>): Promise<T> => session.mutex.run(task);
   const attempt = (waitMs: number): Promise<GuardResult> => {
     if (transaction.failed.raised) throw transaction.failed.reason;
+    const early = request.headStart?.takeAnswer();
     // A session that has guards already may have been evicted, and only an answer would say otherwise.
-    if (session.guarded.length === 0) session.heartbeat.heard(performance.now());
-    return guards.attempt(grants, waitMs, leaseMs, (guard) => control.begin({ isolation, readOnly, guard }));
+    if (!early && session.guarded.length === 0) session.heartbeat.heard(performance.now());
+    return guards.attempt(grants, waitMs, leaseMs, (guard) => early ?? control.begin({ isolation, readOnly, guard }));
   };
   if (keys.length > 0 || (await inTurn(() => attempt(0))) !== 'held') {
     await waitForGuards(request, { keys, guards, line, inTurn, attempt });

@@ -5,6 +5,7 @@ import type { LockRequest } from '../../locks/lock-request';
 import { SHARED, type LockMode } from '../../locks/mode';
 import { GUARD_SLICE_MS } from '../../support/limits';
 import type { Call } from '../call';
+import type { HeadStart } from './head-start';
 import { modeIn } from '../plan';
 
 export interface RequestOptions {
@@ -30,6 +31,7 @@ export class CallRequest implements LockRequest {
   readonly gaveWay: boolean;
   readonly guardedIn: object | undefined;
   readonly tag: string | undefined;
+  headStart: HeadStart | undefined;
 
   constructor(
     readonly call: Call,
@@ -71,6 +73,7 @@ export class CallRequest implements LockRequest {
 
   noteHeldUp(): void {
     this.call.takePermit()?.release();
+    this.headStart?.heldUp();
   }
 
   blockedGrants(): readonly Grant[] {

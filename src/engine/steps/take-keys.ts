@@ -124,6 +124,7 @@ export async function takeKeys(
       if (isEnough?.(grant)) return;
     }
   } catch (error) {
+    request.headStart?.abandon();
     await call.closeGrants();
     throw error;
   } finally {

@@ -192,10 +192,17 @@ export class Session implements Guard, OpenSession {
     if (released) await released;
   }
 
+  /** For a session that no transaction is using. Never fails. */
+  async rollBackAndRelease(): Promise<void> {
+    const dropped = this.mutex.run(() => this.rollBack()).catch(() => this.markDirty());
+    if (!(await settlesWithin(dropped, ROLLBACK_MS))) this.markDirty();
+    await this.release();
+  }
+
   dropUnneeded(): Wait {
     if (this.#state !== 'kept') return undefined;
     this.#state = transition(NEXT, this.#state, 'in-use');
-    return settlesWithin(this.#dropUnneeded(), RELEASE_MS);
+    return settlesWithin(this.rollBackAndRelease(), RELEASE_MS);
   }
 
   /** Calls the heir, now or later, with this session for a transaction of its own. Returns the function that declines. */
@@ -227,12 +234,6 @@ export class Session implements Guard, OpenSession {
     const [first] = this.#heirs ?? [];
     first?.();
     return undefined;
-  }
-
-  async #dropUnneeded(): Promise<void> {
-    const dropped = this.mutex.run(() => this.rollBack()).catch(() => this.markDirty());
-    if (!(await settlesWithin(dropped, ROLLBACK_MS))) this.markDirty();
-    await this.release();
   }
 
   #loseGuards(cause: unknown): void {

@@ -1,6 +1,7 @@
 import type { Connection, Database, DatabaseHost } from '../../contracts/database';
 import { addressOf } from '../../sql/address';
 import { mysqlDialect, postgresDialect, type Dialect } from '../../sql/dialects';
+import { hasIdleClient } from '../../sql/pg-client';
 import type { SqlPool } from './driver';
 import { Hosts } from './hosts';
 import { PoolRouting } from './pool-routing';
@@ -47,6 +48,10 @@ export class PoolAdapter<Client> implements Database {
 
   attach(host: DatabaseHost): () => void {
     return this.router.hosts.attach(host);
+  }
+
+  canBeginAtOnce(): boolean {
+    return hasIdleClient(this.resource);
   }
 
   connect(): Promise<Connection> {

@@ -81,6 +81,10 @@ export class PrismaAdapter<Given> implements Database {
     return this.routing.hosts.attach(host);
   }
 
+  canBeginAtOnce(): boolean {
+    return this.driver.hasIdleConnection?.() ?? false;
+  }
+
   connect(): Promise<Connection> {
     return this.routing.turns?.connect(this.driver) ?? this.driver.connect();
   }

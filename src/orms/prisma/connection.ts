@@ -20,6 +20,7 @@ export interface Driver {
   readonly identity?: (() => string | null | undefined) | undefined;
   /** See `Database.poolSize`, where the client's settings do not show it. */
   readonly poolSize?: () => number | undefined;
+  hasIdleConnection?(): boolean;
   connect(): Promise<PrismaConnection>;
   isConflict(error: unknown): boolean;
 }

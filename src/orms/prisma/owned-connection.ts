@@ -1,6 +1,7 @@
 import type { TransactionControl } from '../../contracts/control';
 import type { TransactionLink } from '../../contracts/database';
 import type { Dialect } from '../../sql/dialects';
+import { hasIdleClient } from '../../sql/pg-client';
 import type { SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import { DriverSession, isConflict, watchErrors, type BuiltInDriver } from '../base/session';
@@ -35,6 +36,7 @@ export function ownedDriver<Raw>(
     isConflict: (error) => isWriteConflict(error) || isConflict(wire.dialect, wire, error),
     identity: () => wire.dialect.identity,
     poolSize: () => poolSize,
+    hasIdleConnection: () => hasIdleClient(pool),
     async connect() {
       const [loan, ref] = await lender.open(() => new Loan());
       pool = loan.adapter?.client;

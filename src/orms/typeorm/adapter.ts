@@ -3,8 +3,10 @@ import type { Isolation } from '../../contracts/control';
 import type { Connection, Database, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { addressOf, type ConnectionSettings } from '../../sql/address';
+import { hasIdleClient } from '../../sql/pg-client';
 import { quote } from '../../support/quote';
 import type { Driver } from './driver';
+import { hasSubscriber } from './gated-methods';
 import { adoptRunner } from './hand-started';
 import { refuseOriginalPackage } from './original-package';
 import { Routing } from './routing';
@@ -64,6 +66,12 @@ export class TypeormAdapter implements Database {
 
   attach(host: DatabaseHost): () => void {
     return this.routing.hosts.attach(host);
+  }
+
+  canBeginAtOnce(): boolean {
+    const { driver, options } = this.resource;
+    if (options.type !== 'postgres' || !hasIdleClient((driver as Pools).master)) return false;
+    return !hasSubscriber(this.resource, 'beforeTransactionStart');
   }
 
   connect(): Promise<Connection> {

@@ -138,6 +138,10 @@ export class SimulatedDatabase implements Database {
     return () => {};
   }
 
+  canBeginAtOnce(): boolean {
+    return Boolean(this.world.program.headStarts) && this.pool.hasRoom;
+  }
+
   async connect(): Promise<Connection> {
     return new SimulatedConnection(new Checkout(this, await this.pool.take()));
   }

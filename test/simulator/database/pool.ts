@@ -14,6 +14,11 @@ export class Pool {
     private readonly process: SimulatedProcess,
   ) {}
 
+  /** A connection that has yet to be opened counts, so that the lease sometimes comes first. */
+  get hasRoom(): boolean {
+    return this.inUse.size < this.server.world.program.poolSize;
+  }
+
   take(): Promise<Socket> {
     return new Promise((resolve) => {
       this.#waiters.push(resolve);

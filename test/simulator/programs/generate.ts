@@ -64,6 +64,7 @@ class Generator {
       poolSize: random.chance(audited ? 0 : 0.6) ? LARGE_POOL : random.pick([1, 2, 2, 3, 4]),
       latencyMs,
       extras: this.seed % 10 === 3,
+      headStarts: store && this.seed % 2 === 1,
       tasks,
       faults: Array.from({ length: this.#uses.faults * random.int(1, 2) }, () =>
         drawFault(random, this.#keys, processes, store, latencyMs),

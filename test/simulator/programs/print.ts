@@ -58,6 +58,7 @@ export function printProgram({
   poolSize,
   latencyMs,
   extras,
+  headStarts,
   results,
   tasks,
   faults,
@@ -65,6 +66,7 @@ export function printProgram({
   return [
     `${dialect}, ${isolation}, ${store ? 'a' : 'no'} lock store, pools of ${poolSize}, latency about ${latencyMs} ms`,
     ...(store && exclusiveStore ? ['with exclusive leases only'] : []),
+    ...(headStarts ? ['with BEGIN ahead of the lease'] : []),
     ...(extras ? ['with onBegin and lazy results'] : []),
     ...(results === 'expired' ? ['with an expired result for each idempotency key'] : []),
     ...tasks.flatMap(({ process, at, body }) => block(`p${process} at ${at} ms `, body, '')),

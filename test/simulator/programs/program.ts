@@ -107,6 +107,8 @@ export interface Program {
   latencyMs: number;
   /** Whether each process has a slow `onBegin`, and each call that begins a transaction returns a lazy result. */
   extras?: boolean;
+  /** Whether BEGIN may be sent while the lease is asked for. */
+  headStarts?: boolean;
   /** How the table of results starts, if there is one: empty, or with an expired result for each idempotency key. */
   results?: 'empty' | 'expired';
   tasks: Task[];
