@@ -6,6 +6,7 @@ import { Context } from '../engine/context';
 import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
 import { awaitSpareConnection } from '../engine/spare-connection';
 import { admitForeignRead, admitForeignWrite } from '../engine/statement-rules';
+import { detach } from '../engine/storage';
 import { hookReporter } from './hooks';
 import { dispatch } from './invoke';
 import { runListeners } from './listeners';
@@ -28,6 +29,7 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       return context.relied.length > 0 || context.keepers(resource).length > 0 || context.refusal() !== undefined;
     },
     autocommit: (statement) => autocommit(configuration, statement),
+    detach: (work) => (Context.current() ? detach(work) : work()),
     awaitSpareConnection() {
       const context = Context.current();
       return context && awaitSpareConnection(configuration, context);

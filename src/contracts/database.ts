@@ -45,6 +45,8 @@ export interface DatabaseHost {
   checksStatements(): boolean;
   /** Every statement of the user that belongs to no transaction of the library goes through here. */
   autocommit<T>(statement: AutocommitStatement<T>): Promise<T>;
+  /** Open connections in here. A socket keeps its async context, and would pass a call's to its later users' listeners. */
+  detach?<T>(work: () => T): T;
   /** Await it before the user's code takes a connection for itself. Rejects if locks around that code fill the pool. */
   awaitSpareConnection?(): Promise<unknown> | undefined;
   /** Runs the ORM's own transaction call: a new transaction, or a savepoint in the current or given one. */
@@ -150,6 +152,8 @@ export interface TransactionLink {
     writes?: () => boolean,
     reads?: () => boolean,
   ): Promise<T>;
+  /** Where several calls share the transaction, as in a batch: an object that stands for the calling code's. */
+  member?(): object | undefined;
   /** The connection has broken. */
   broken(cause: unknown): void;
   /** A statement has failed unseen: after `send` had resolved, as a stream can, or before the transaction was adopted. */

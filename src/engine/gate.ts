@@ -94,6 +94,11 @@ export class Gate implements TransactionLink {
     return this.statement(send, () => Promise.reject(this.scope.endedError()), always, never, takesSnapshot);
   }
 
+  member(): Scope | undefined {
+    const { outermost } = this.scope;
+    return outermost === this.#root ? undefined : outermost;
+  }
+
   broken(cause: unknown): void {
     this.#root.transaction.session.broken(cause);
   }

@@ -52,7 +52,7 @@ export function postgresInspector(ask: Ask, guardOf: (key: string) => string = a
       return rows.map(({ pid, guard, shared }) => ({
         key: keysById.get(String(guard)) ?? '',
         session: Number(pid),
-        shared: shared === true,
+        shared: shared === true || shared === 't',
       }));
     },
     async identify(guards) {

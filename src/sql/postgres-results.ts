@@ -38,8 +38,8 @@ export class PostgresResults extends SqlResultTable implements ResultTable {
   /** IF NOT EXISTS is no defence against a rival. And it needs the right to create, and blocks the table's writers. */
   override async create(): Promise<void> {
     const lock = `SELECT pg_advisory_xact_lock('${CREATION_LOCK}')`;
-    const { rows } = await this.sql.run([lock, `SELECT to_regclass('${this.name}') IS NOT NULL AS answer`]);
-    if (!rows[0]?.answer) await super.create();
+    const { rows } = await this.sql.run([lock, `SELECT 1 AS answer WHERE to_regclass('${this.name}') IS NOT NULL`]);
+    if (rows[0]?.answer === undefined) await super.create();
   }
 
   /** The user may have changed `search_path`, so a receipt is written and sought under the table's full name. */

@@ -2,8 +2,8 @@
 import { callsUnknownFunction } from './function-calls';
 
 /** MySQL runs what is in `/*!`, and to PostgreSQL a `#` within a line is an operator. */
-const COMMENT = String.raw`/\*(?!M?!).*?\*/|/\*M?!\d*|--[^\n]*|(?<=^|[;\n])[ \t]*#[^\n]*`;
-const QUOTED_NAME = '"[^"]*"|`[^`]*`' + String.raw`|(?<!\w)(\$\w*\$).*?\1`;
+const COMMENT = String.raw`/\*(?!M?!).*?\*/|/\*M?!\d*|--[^\n\r]*|(?<=^|[;\n])[ \t]*#[^\n]*`;
+const QUOTED_NAME = '"[^"]*"|`[^`]*`' + String.raw`|(?<![\w\u0080-\uffff])(\$\w*\$).*?\1`;
 /** A backslash escapes a quote on some servers only, so the text is read both ways. */
 const NOISE = [`'[^']*'`, String.raw`'(?:[^'\\]|\\.)*'`].map(
   (literal) => new RegExp(`${literal}|${QUOTED_NAME}|${COMMENT}`, 'gs'),
@@ -60,6 +60,10 @@ export function fitsInTransaction(sql: string): boolean {
   return statementsIn(sql).every((statement) => QUERY_OR_CHANGE.test(statement));
 }
 
+export function locksRows(sql: string): boolean {
+  return statementsIn(sql).some((statement) => /\bfor\s+(?:update|share|no|key)\b/i.test(statement));
+}
+
 export function isCommit(sql: string): boolean {
   return statementsIn(sql).some((statement) => COMMIT.test(statement));
 }
@@ -103,7 +107,8 @@ export function undoesSavepoint(sql: string): boolean {
 /** The first words of a statement that begins or ends a transaction, with or without AND CHAIN, if there is one. */
 export function boundaryIn(sql: string): string | undefined {
   if (!MAY_HAVE_BOUNDARY.test(sql)) return undefined;
-  const statements = statementsIn(sql);
+  // PostgreSQL's comments nest, which leaves the end of the outer one.
+  const statements = statementsIn(sql).map((statement) => statement.replace(/^.*\*\/\s*(?=\S)/s, ''));
   const found = statements.map((statement) => BOUNDARY.exec(statement)?.[0].toUpperCase());
   const hasBlock = statements.some((statement) => HAS_BLOCK.test(statement));
   return found.find((words) => words && !(hasBlock && (words === 'END' || words === 'BEGIN')));

@@ -24,6 +24,11 @@ export class Hosts {
     return this.#last?.current();
   }
 
+  /** See `DatabaseHost.detach`. */
+  detach<T>(work: () => T): T {
+    return this.#last?.detach ? this.#last.detach(work) : work();
+  }
+
   /** Whether a read of the calling code must come from the primary, and from no cache. */
   needsFreshReads(): boolean {
     return this.current() !== undefined || Boolean(this.#last?.isUnderLock());

@@ -1,7 +1,16 @@
-import type { ForeignTransaction, Snapshot } from '../../contracts/database';
+import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
+import { PropagationError } from '../../errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
-import { isCommit, isRead, isRollback, isWrite, leavesOpen } from '../../sql/statement-text';
+import {
+  fitsInTransaction,
+  isCommit,
+  isRead,
+  isRollback,
+  isWrite,
+  leavesOpen,
+  locksRows,
+} from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
 import type { Hosts } from './hosts';
 
@@ -16,13 +25,20 @@ export class OwnConnection {
 
   constructor(
     private readonly hosts: Hosts,
-    private readonly ask: (sql: string) => Promise<unknown>,
+    private readonly run: (sql: string) => Promise<unknown>,
+    private readonly close: () => void,
   ) {}
 
-  query<T>(sql: string, send: () => Promise<T>): Promise<T> {
-    if (this.#turns.locked || this.hosts.last?.checksStatements()) return this.#turns.run(() => this.#check(sql, send));
-    this.#noteStart(sql);
-    return this.#send(sql, send);
+  /** `streams`: `send` resolves before the statement has ended. */
+  query<T>(sql: string, send: () => Promise<T>, streams = false): Promise<T> {
+    const host = this.hosts.last;
+    const refusal = host && refusalOf(sql, host);
+    if (refusal) return Promise.reject(refusal);
+    if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
+    return this.#turns.run(() => {
+      const needsCommit = !this.#begun && !streams && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
+      return needsCommit ? this.#inOwnTransaction(sql, send) : this.#check(sql, send);
+    });
   }
 
   /** The user gives it back. Returns whether it is unfit for the pool. */
@@ -31,6 +47,20 @@ export class OwnConnection {
     this.#abandoned = unfit;
     this.#end();
     return unfit;
+  }
+
+  /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
+  async #inOwnTransaction<T>(sql: string, send: () => Promise<T>): Promise<T> {
+    const step = (text: string): Promise<unknown> => this.#check(text, () => this.run(text));
+    try {
+      await step('BEGIN');
+      const result = await this.#check(sql, send);
+      await step('COMMIT');
+      return result;
+    } catch (error) {
+      if (this.#begun) await step('ROLLBACK').catch(this.close);
+      throw error;
+    }
   }
 
   async #check<T>(sql: string, send: () => Promise<T>): Promise<T> {
@@ -69,7 +99,19 @@ export class OwnConnection {
   }
 
   async #keepsSnapshot(): Promise<boolean> {
-    const { rows } = (await this.ask('SHOW transaction_isolation')) as SqlResult;
+    const { rows } = (await this.run('SHOW transaction_isolation')) as SqlResult;
     return keepsSnapshot(toIsolation(rows[0]?.transaction_isolation));
   }
+}
+
+/** In a transaction it would escape, and beneath a suspended one it could wait for ever for that one's rows. */
+function refusalOf(sql: string, host: DatabaseHost): PropagationError | undefined {
+  const inside = host.current() !== undefined;
+  if (!inside && !host.isInsideTransaction()) return undefined;
+  const onlyReads = fitsInTransaction(sql) && !isWrite(sql) && !locksRows(sql);
+  if (isRollback(sql) || (!inside && onlyReads)) return undefined;
+  return new PropagationError(
+    `This statement uses a client of its own, ${inside ? 'and would not be part of the current' : 'and could wait for a suspended'} ` +
+      'transaction. Send it through the pool or the ORM instance; or, if it should stand alone, run it in detach().',
+  );
 }

@@ -51,7 +51,9 @@ export class PoolAdapter<Client> implements Database {
 
   connect(): Promise<Connection> {
     const { pool, dialect } = this;
-    return pool.connect().then((client) => new PooledConnection(pool, new DriverSession(dialect, pool, client)));
+    return this.router.hosts
+      .detach(() => pool.connect())
+      .then((client) => new PooledConnection(pool, new DriverSession(dialect, pool, client)));
   }
 
   isConflict(error: unknown): boolean {

@@ -76,7 +76,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   private async sendThroughPool<T>(send: Send<Client, T>): Promise<T> {
     const { pool } = this;
-    const client = await pool.connect();
+    const client = await this.hosts.detach(() => pool.connect());
     const stopWatching = watchErrors(pool.events(client), ignore);
     let failed = true;
     try {

@@ -2,7 +2,7 @@ import type { Database } from '../../contracts/database';
 import { isRecord } from '../../support/check-options';
 import type { SqlDatabaseOptions } from '../base';
 import { pgAdapter } from '../pg/pool';
-import { routeSession, unwrap, type Session } from './session';
+import { exemptMigrations, routeSession, unwrap, type Session } from './session';
 
 const DRIVERS: Record<string, string> = { PostgresJs: 'postgres.js', MySql2: 'mysql2', Pglite: 'PGlite' };
 const routed = new WeakSet<object>();
@@ -17,6 +17,7 @@ export function drizzleDatabase(db: { select: unknown; transaction: unknown }, o
     if (routed.has(session)) continue;
     routed.add(session);
     routeSession(session, router);
+    exemptMigrations(session);
     const { client } = session;
     if (client === primary.client) continue;
     const { query } = client;

@@ -17,7 +17,7 @@ interface Config {
 /** Drizzle's `NodePgSession`, which every builder and prepared statement of an instance goes through. */
 export interface Session {
   readonly client: Record<'query', Method>;
-  readonly dialect: unknown;
+  readonly dialect: { migrate(migrations: unknown, session: Session, config: unknown): Promise<void> };
   readonly schema: unknown;
   readonly options: { readonly cache?: Record<'get' | 'put' | 'onMutate' | 'strategy', Method> };
   prepareQuery(...args: unknown[]): { queryWithCache(...args: unknown[]): Promise<unknown> };
@@ -54,6 +54,18 @@ export function routeSession(session: Session, router: Router): void {
     const original = cache?.[name];
     if (cache) cache[name] = async (...args) => (router.needsFreshReads() ? undefined : original?.apply(cache, args));
   }
+}
+
+/** A migration may hold BEGIN and COMMIT of its own, so it keeps Drizzle's transaction. */
+export function exemptMigrations({ constructor, client, dialect, schema, options }: Session): void {
+  const { migrate } = dialect;
+  dialect.migrate = (migrations, _session, config) =>
+    migrate.call(
+      dialect,
+      migrations,
+      new (constructor as Construct<Session>)(client, dialect, schema, options),
+      config,
+    );
 }
 
 function optionsOf({ isolationLevel, accessMode }: Config = {}): Parameters<Router['transaction']>[1] {

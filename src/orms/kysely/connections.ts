@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { ignore } from '../../support/promises';
-import type { SqlRouter } from '../base/router';
+import type { PoolRouting } from '../base/pool-routing';
 import type { PgPool, Pool } from '../pg/pool';
 import type { PgClient } from '../pg/query-call';
 
@@ -20,15 +20,18 @@ export interface Provider {
   provideConnection<T>(consumer: (connection: Connection) => Promise<T>): Promise<T>;
 }
 
-/** Kysely's own wrapper of a client that the library has taken. It logs, and shapes the results. */
-export type Wrappers = WeakMap<PgClient, Connection>;
+/** Gives Kysely's own wrapper of a client that the library has taken. It logs, and shapes the results. */
+export type Wrappers = (client: PgClient, member: object | undefined) => Connection | Promise<Connection>;
 
 const lending = new AsyncLocalStorage<{ client: PgClient | undefined }>();
 let cursors = 0;
 
-/** Has Kysely acquire each client before the library uses it, so that `onCreateConnection` runs outside any transaction. */
+/**
+ * Has Kysely acquire each client before the library uses it, so that `onCreateConnection` runs outside any transaction.
+ * And again for each member of a batch, whose `onReserveConnection` may set another tenant.
+ */
 export function wrapClients(kysely: Provider, own: PgPool): Wrappers {
-  const wrappers: Wrappers = new WeakMap();
+  const acquired = new WeakMap<PgClient, { wrapper: Connection; member?: object }>();
   const pool = own.resource as Pool;
   const { connect } = pool;
   pool.connect = (...args) => {
@@ -36,22 +39,30 @@ export function wrapClients(kysely: Provider, own: PgPool): Wrappers {
     const client = loan?.client;
     return client ? ((loan.client = undefined), Promise.resolve(client)) : connect(...args);
   };
-  own.prepare.push(async (client) => {
+  const acquire = async (client: PgClient, member?: object): Promise<Connection> => {
     const { release } = client;
     const loan: { client: PgClient | undefined } = { client };
     client.release = ignore;
-    const wrapper = lending.run(loan, () => kysely.provideConnection(async (connection) => connection));
-    wrappers.set(client, await wrapper.finally(() => (client.release = release)));
-    if (!loan.client) return;
-    throw new TypeError("kyselyDatabase was given another pool than Kysely's. Pass the pool of its PostgresDialect.");
-  });
-  return wrappers;
+    const wrapper = await lending
+      .run(loan, () => kysely.provideConnection(async (connection) => connection))
+      .finally(() => (client.release = release));
+    if (loan.client) {
+      throw new TypeError("kyselyDatabase was given another pool than Kysely's. Pass the pool of its PostgresDialect.");
+    }
+    acquired.set(client, { wrapper, member });
+    return wrapper;
+  };
+  own.prepare.push(acquire);
+  return (client, member) => {
+    const last = acquired.get(client);
+    return last && last.member === member ? last.wrapper : acquire(client, member);
+  };
 }
 
 /** A connection whose every statement goes through the router. */
-export function routedConnection(router: SqlRouter<PgClient>, wrappers: Wrappers): Connection {
+export function routedConnection(router: PoolRouting<PgClient>, wrappers: Wrappers): Connection {
   const executeQuery = (query: Query): Promise<Result> =>
-    router.query(query.sql, (client) => (wrappers.get(client) as Connection).executeQuery(query));
+    router.query(query.sql, async (client) => (await wrappers(client, router.link?.member?.())).executeQuery(query));
   return {
     executeQuery,
     // Unlike pg-cursor, this leaves the connection free between two chunks.

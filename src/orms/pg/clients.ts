@@ -28,12 +28,12 @@ export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { proto
 export function checkedClient(client: PgClient, hosts: Hosts): PgClient {
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
-  const own = new OwnConnection(hosts, send);
+  const own = new OwnConnection(hosts, send, () => void client.end());
   const checked: Method = (...args) => {
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
     own
-      .query(textOf(first), async () => void send(...args))
+      .query(textOf(first), async () => void send(...args), true)
       .catch((error) => first.handleError(error, client.connection));
     return first;
   };
@@ -49,7 +49,7 @@ export function checkedClient(client: PgClient, hosts: Hosts): PgClient {
 
 function needsOwnClient(what: string, cure: string): PropagationError {
   return new PropagationError(
-    `${what} would keep the transaction's connection from its other statements. ${cure}, or take a client outside the ` +
-      'transaction with detach(() => pool.connect()).',
+    `${what} would keep the transaction's connection from its other statements. ${cure}, or take and use a client ` +
+      'inside detach().',
   );
 }

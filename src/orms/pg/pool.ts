@@ -14,7 +14,7 @@ export interface Pool extends Record<'query' | 'connect', Method> {
 }
 
 /** `prepare` is for an ORM that sets up each connection before it is used. */
-export type PgPool = SqlPool<PgClient> & { readonly prepare: ((client: PgClient) => Promise<void>)[] };
+export type PgPool = SqlPool<PgClient> & { readonly prepare: ((client: PgClient) => Promise<unknown>)[] };
 
 const pools = new WeakMap<object, PgPool>();
 
@@ -75,7 +75,7 @@ function route(pool: Pool, router: PoolAdapter<PgClient>['router']): void {
     if (link) return joinedClient(router.boundTo(link), pool.Client);
     const spare = hosts.last?.awaitSpareConnection?.();
     if (spare) await spare;
-    return checkedClient((await connect.call(pool)) as PgClient, hosts);
+    return checkedClient((await hosts.detach(() => connect.call(pool))) as PgClient, hosts);
   };
   pool.query = (...args) =>
     router.isInvolved()

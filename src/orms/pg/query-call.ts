@@ -4,7 +4,7 @@ import { callbackify } from 'node:util';
 import type { PgSession } from '../../sql/pg-client';
 
 export type Method = (...args: unknown[]) => unknown;
-export type PgClient = PgSession & EventEmitter & Record<'query' | 'release', Method>;
+export type PgClient = PgSession & EventEmitter & Record<'query' | 'release' | 'end', Method>;
 
 interface Query {
   readonly text?: string;

@@ -81,6 +81,7 @@ export class Routing {
       createQueryRunner: createRunner,
     });
     this.routeLazyRelations();
+    this.connectDetached();
     bypassCache(dataSource, (runner) => Boolean(this.hosts.last?.isUnderLock() || (runner && isInTransaction(runner))));
     this.driver = createDriver(dataSource, () => this.hosts.last);
   }
@@ -130,6 +131,14 @@ export class Routing {
       const current = runner && !builder && linkOf(runner) ? this.ownRunner() : undefined;
       return load.call(relationLoader, relation, entities, current ?? runner, builder, ...rest);
     };
+  }
+
+  private connectDetached(): void {
+    const { driver } = this.dataSource;
+    for (const name of ['obtainMasterConnection', 'obtainSlaveConnection'] as const) {
+      const obtain = driver[name];
+      driver[name] = () => this.hosts.detach(() => obtain.call(driver));
+    }
   }
 
   private unrouted<T>(work: () => T): T {

@@ -1,5 +1,7 @@
 import { expect } from 'chai';
 import { LockLostError, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import type { Pool } from 'pg';
+import type { DataSource } from 'typeorm';
 import { startPeer } from '../../support/peer';
 import {
   Barrier,
@@ -101,6 +103,32 @@ for (const orm of ON_NODE_POSTGRES) {
       barrier.open();
       expect(await failureOf(write)).to.be.instanceOf(LockLostError);
       expect(await stack.rows.read(key)).to.equal(0);
+    });
+  });
+}
+
+for (const orm of ['pg', 'typeorm']) {
+  describe(`a connection that was opened for a child: ${orm}`, () => {
+    const stack = useStack<{ pool: Pool; dataSource: DataSource }>({ orm, dialect: 'postgres' });
+
+    it("gives its next user's listeners nothing of that child's parent", async () => {
+      const key = await newCounter(stack);
+      const barrier = new Barrier();
+      const parent = withLockedTransaction(key, async () => {
+        await withTransaction({ propagation: 'REQUIRES_NEW' }, () => {});
+        await barrier.pass();
+      });
+      await barrier.reached;
+      const client = await (stack.pool ?? (stack.dataSource.driver as unknown as { master: Pool }).master).connect();
+      const entered = new Promise((resolve) =>
+        client.once('notice', () => resolve(withLock({ key, waitMs: 0, onBusy: () => false }, () => true))),
+      );
+      await client.query("DO $$ BEGIN RAISE NOTICE 'here'; END $$");
+      client.release();
+      const result = await entered;
+      barrier.open();
+      await parent;
+      expect(result).to.equal(false);
     });
   });
 }

@@ -132,6 +132,14 @@ describe('drizzleDatabase', () => {
     expect(seen).to.deep.equal(['replica', '', '']);
   });
 
+  it('leaves a migration free to end its transaction', async () => {
+    const key = uniqueKey();
+    const migration = { sql: [`BEGIN; INSERT INTO counter VALUES ('${key}', 0); COMMIT`], folderMillis: 1, hash: key };
+    // What migrate() calls, once it has read its folder.
+    await stack.db.dialect.migrate([migration], stack.db.session, { migrationsSchema: key });
+    expect(await stored(key)).to.deep.equal([true]);
+  });
+
   it('refuses another driver by name, and a tx', async () => {
     const other = onPostgresJs({ client: postgres(stack.options.url!) });
     expect(() => drizzleDatabase(other)).to.throw(TypeError, /uses postgres\.js/);

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { expect } from 'chai';
 import {
   CamelCasePlugin,
@@ -74,6 +75,21 @@ describe('kyselyDatabase', () => {
       await failureOf(withTransaction({ database }, () => name().then(name).then(refuse)));
       expect(await name()).to.deep.equal([{ application_name: 'set up' }]);
       expect(calls).to.deep.equal(['create', 'reserve', 'reserve']);
+    });
+  });
+
+  it('reserves the connection for each member of a batch', () => {
+    const tenant = new AsyncLocalStorage<string>();
+    const onReserveConnection: PostgresDialectConfig['onReserveConnection'] = async (connection) =>
+      void (await connection.executeQuery(CompiledQuery.raw(`SET application_name = '${tenant.getStore()}'`)));
+    return withSecond({ onReserveConnection }, async (db, adapt) => {
+      adapt();
+      const key = uniqueKey();
+      const read = sql<{ name: string }>`SELECT current_setting('application_name') AS name`;
+      const call = () =>
+        withLockedTransaction({ key, database, batch: true }, async () => (await read.execute(db)).rows[0]);
+      const seen = await Promise.all(['a', 'b', 'c'].map((name) => tenant.run(name, call)));
+      expect(seen.map(({ name }) => name)).to.deep.equal(['a', 'b', 'c']);
     });
   });
 

@@ -4,7 +4,7 @@ import { pgDatabase } from 'locked-transactional/pg';
 import { Client, Pool, type PoolClient } from 'pg';
 import QueryStream from 'pg-query-stream';
 import postgres from 'postgres';
-import { Barrier, failureOf, increment, newCounter, refuse } from '../../support/race';
+import { Barrier, failureOf, increment, newCounter, refuse, until } from '../../support/race';
 import { uniqueKey, useStack } from '../../support/stack';
 
 const ADD = 'UPDATE counter SET value = value + 1 WHERE id = $1';
@@ -65,9 +65,9 @@ describe('pgDatabase', () => {
       const joined = await stack.pool.connect();
       expect(() => joined.query(new QueryStream('SELECT 1'))).to.throw(/detach/);
       expect(() => joined.on('notification', () => {})).to.throw(/detach/);
-      const own = await detach(() => stack.pool.connect());
-      expect(await own.query(new QueryStream('SELECT 1 AS one')).toArray()).to.deep.equal([{ one: 1 }]);
-      own.release();
+      const read = async (own: PoolClient) =>
+        expect(await own.query(new QueryStream('SELECT 1 AS one')).toArray()).to.deep.equal([{ one: 1 }]);
+      await detach(() => withClient(read));
     });
   });
 
@@ -81,6 +81,53 @@ describe('pgDatabase', () => {
         await client.query('COMMIT');
         expect(await stack.rows.read(key)).to.equal(0);
       }));
+
+    it('is refused inside a transaction, and may only read beneath a suspended one', () =>
+      withClient(async (client) => {
+        const key = await newCounter(stack);
+        const outcome = (sql: string) =>
+          client.query(sql, [key]).then(
+            () => 'sent',
+            ({ name }) => name,
+          );
+        const all = () => Promise.all([READ, ADD, `${READ} FOR UPDATE`].map(outcome));
+        await withLockedTransaction(key, async () => {
+          await increment(stack, key);
+          expect(await all()).to.deep.equal(Array(3).fill('PropagationError'));
+          expect(await withTransaction({ propagation: 'NOT_SUPPORTED' }, all)).to.deep.equal([
+            'sent',
+            'PropagationError',
+            'PropagationError',
+          ]);
+        });
+      }));
+
+    for (const [limit, lock, query] of [
+      ["the driver's", {}, { query_timeout: 100 }],
+      ["the lock's", { timeoutMs: 300 }, {}],
+    ] as const) {
+      it(`does not store a write that outlasts ${limit} time limit`, () =>
+        withClient(async (blocker) => {
+          const key = await newCounter(stack);
+          await blocker.query('BEGIN');
+          await blocker.query(`${READ} FOR UPDATE`, [key]);
+          await withClient(async (client) => {
+            let write!: Promise<unknown>;
+            const call = withLock(
+              { key, guard: true, ...lock },
+              () => (write = client.query({ text: ADD, ...query }, [key])),
+            );
+            // The driver's error is followed by a ROLLBACK, which waits for the row too.
+            let failed = false;
+            void failureOf(call).then(() => (failed = true));
+            await until('the write has been given up on', () => failed || client._queryQueue.length > 0);
+            await blocker.query('ROLLBACK');
+            await failureOf(write);
+            await client.query('SELECT 1');
+          });
+          expect(await stack.rows.read(key)).to.equal(0);
+        }));
+    }
 
     it('refuses a read under a lock that is younger than its snapshot', () =>
       withClient(async (client) => {
@@ -120,6 +167,17 @@ describe('pgDatabase', () => {
         expect((await late).map(({ name }) => name)).to.deep.equal(['LockLostError', 'LockLostError']);
         expect(await stack.rows.read(key)).to.equal(0);
       }));
+  });
+
+  it('makes its table when the pool gives every value as text', async () => {
+    const pool = new Pool({ connectionString: stack.options.url, types: { getTypeParser: () => String } });
+    const idempotency = { table: `results_${process.pid}` };
+    const handle = configure({ name: 'text', database: pgDatabase(pool), idempotency });
+    await handle.createTables();
+    const once = (value: number) => withTransaction({ database: 'text', idempotencyKey: 'a' }, () => value);
+    expect([await once(1), await once(2)]).to.deep.equal([1, 1]);
+    await handle.close();
+    await pool.end();
   });
 
   it('refuses other clients by name', async () => {
