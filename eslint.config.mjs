@@ -19,7 +19,17 @@ function boundary(files, { never = [], peers = [], drivers = [] }) {
   };
 }
 
-const PEERS = ['typeorm', 'ioredis', 'redis-semaphore', 'cls-hooked', '@prisma', '@nestjs', '@opentelemetry'];
+const PEERS = [
+  'typeorm',
+  'ioredis',
+  'redis',
+  '@redis',
+  'redis-semaphore',
+  'cls-hooked',
+  '@prisma',
+  '@nestjs',
+  '@opentelemetry',
+];
 const EDGES = ['cli', 'stores', 'orms', 'integrations', 'testing'];
 const CORE = ['api', 'batch', 'results', 'engine', 'inspect', 'locks', 'results'];
 const OUTER = ['cli', 'integrations', 'testing', ...CORE];

@@ -4,7 +4,8 @@ import { holderOf, leaseValue, ticketOf, type Family } from '../../stores/redis/
 import { ignore } from '../../support/promises';
 import { messageOf } from '../errors';
 import { answerOf } from '../servers/answers';
-import type { RedisServer, RedisServers } from '../servers/redis';
+import type { RedisServers } from '../servers/redis';
+import type { RedisServer } from '../servers/redis-driver';
 import { scan, type Scanned } from './scan';
 
 const KEYS_AT_ONCE = 100;
@@ -75,12 +76,12 @@ function skipAlien(error: unknown): [] {
 }
 
 /** Each with the time of its arrival. A dead process's tickets stay in the queue until their turn comes. */
-function liveTickets({ server: { client, url }, keys }: Queue): Promise<[ticket: string, since: number][]> {
-  return answerOf('Redis', url, async () => {
+function liveTickets({ server, keys }: Queue): Promise<[ticket: string, since: number][]> {
+  return answerOf('Redis', server.url, async () => {
     const [scored, heartbeats, time] = await Promise.all([
-      client.zrangebyscore(keys[0], '-inf', '+inf', 'WITHSCORES'),
-      client.hgetall(keys[1]),
-      client.time().catch(ignore),
+      server.sortedSet(keys[0]),
+      server.port.commands.hgetall(keys[1]),
+      server.masters()[0]?.('TIME').catch(ignore) as Promise<string[] | undefined>,
     ]);
     const now = time ? Number(time[0]) * 1000 + Number(time[1]) / 1000 : Date.now();
     const isAlive = (ticket: string): boolean =>

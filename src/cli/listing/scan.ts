@@ -1,7 +1,6 @@
-import { isCluster, keyPrefixOf } from '../../stores/redis/client';
 import { scriptKeys, type Family } from '../../stores/redis/layout';
 import { answerOf } from '../servers/answers';
-import type { RedisServer } from '../servers/redis';
+import type { Ask, RedisServer } from '../servers/redis-driver';
 
 const LEASE_OR_QUEUE = /^(mutex|mutex-permits)(-queue)?:(.*)$/s;
 
@@ -14,20 +13,21 @@ export interface Scanned {
   readonly queue: readonly [tickets: string, heartbeats: string] | undefined;
 }
 
-export async function scan({ client, url }: RedisServer, prefix: string): Promise<Scanned[]> {
-  const keyPrefix = keyPrefixOf(client);
+export async function scan({ port, url, masters }: RedisServer, prefix: string): Promise<Scanned[]> {
+  const { keyPrefix } = port;
   // One pass finds every kind. In a Cluster, a tag stands before a queue's prefix.
   const pattern = `${escapeGlob(keyPrefix)}mutex*:*${escapeGlob(prefix)}*`;
   const found = new Set<string>();
-  const scanNode = async (node: RedisServer['client']): Promise<void> => {
+  const scanNode = async (ask: Ask): Promise<void> => {
     let cursor = '0';
     do {
-      const [next, keys] = await answerOf('Redis', url, () => node.scan(cursor, 'MATCH', pattern, 'COUNT', 5000));
+      const page = await answerOf('Redis', url, () => ask('SCAN', cursor, 'MATCH', pattern, 'COUNT', '5000'));
+      const [next, keys] = page as [string, string[]];
       for (const key of keys) found.add(key.slice(keyPrefix.length));
       cursor = next;
     } while (cursor !== '0');
   };
-  await Promise.all((isCluster(client) ? client.nodes('master') : [client]).map(scanNode));
+  await Promise.all(masters().map(scanNode));
   return [...found].flatMap((redisKey) => readKey(redisKey, keyPrefix, prefix) ?? []);
 }
 

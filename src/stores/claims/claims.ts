@@ -21,9 +21,7 @@ export class Claims {
     // A message is a ticket, or the lease that was handed to one.
     const wake = (message: string): void => (this.waiting.get(message) ?? this.waiting.get(ticketOf(message)))?.wake();
     const wakeAll = (): void => this.waiting.forEach((candidate) => candidate.wake());
-    this.subscribers = links.map(
-      ({ client }) => new Subscriber(client, CHANNEL_PREFIX + this.processId, wake, wakeAll),
-    );
+    this.subscribers = links.map(({ port }) => new Subscriber(port, CHANNEL_PREFIX + this.processId, wake, wakeAll));
   }
 
   get idle(): boolean {

@@ -1,6 +1,6 @@
 import { Mutex } from 'redis-semaphore';
 import { ignore } from '../../support/promises';
-import type { Ioredis } from './client';
+import type { PlainCommands } from '../clients/port';
 import { leaseKey, leaseMsOf, newProcessId, revokedValue } from './layout';
 import type { Link } from './link';
 import { ScriptRunner, type Script } from './script-runner';
@@ -20,12 +20,12 @@ export function grantedTooLate(leaseMs: number): Error {
 export class Commands {
   readonly processId = newProcessId();
   readonly scripts: ScriptRunner;
-  private readonly client: Ioredis;
+  private readonly client: PlainCommands;
   private readonly joinScript: Script<JoinReply>;
   private readonly leaveScript: Script<string>;
 
   constructor(readonly link: Link) {
-    this.client = link.client;
+    this.client = link.port.commands;
     this.scripts = new ScriptRunner(link);
     this.joinScript = this.scripts.define('lockedTransactionalJoin1', JOIN);
     this.leaveScript = this.scripts.define('lockedTransactionalLeave1', LEAVE);
@@ -70,6 +70,8 @@ export class Commands {
 
   // Its own renewal timer throws when Redis is down.
   private mutex(name: string, identifier: string, lockTimeout: number): Mutex {
-    return new Mutex(this.client, name, { identifier, lockTimeout, refreshInterval: 0, acquiredExternally: true });
+    // It is typed for ioredis, and renews through `evalsha` and `eval` alone.
+    const client = this.client as unknown as ConstructorParameters<typeof Mutex>[0];
+    return new Mutex(client, name, { identifier, lockTimeout, refreshInterval: 0, acquiredExternally: true });
   }
 }

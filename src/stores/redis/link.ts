@@ -1,12 +1,10 @@
-import type { Redis } from 'ioredis';
 import { Timer } from '../../support/clock';
 import { ignore, start } from '../../support/promises';
-import { isCluster, isReply, keyPrefixOf, type Ioredis } from './client';
+import type { RedisPort } from '../clients/port';
+import { isReply } from '../clients/replies';
 import { Silence } from './silence';
-import { slotOf } from './slots';
 
 const RESEND_MS = 100;
-const DISCONNECTED = new Set(['reconnecting', 'disconnecting', 'close', 'end']);
 
 /**
  * Gives every command a deadline, whatever the client's retry settings, and fails fast while Redis is away.
@@ -15,18 +13,15 @@ const DISCONNECTED = new Set(['reconnecting', 'disconnecting', 'close', 'end']);
 export class Link {
   private readonly silences = new Map<string, Silence>();
 
-  private corked = false;
-
   constructor(
-    readonly client: Ioredis,
+    readonly port: RedisPort,
     readonly timeoutMs: number,
   ) {}
 
   /** Why no command on the key would be answered now, if that is known. */
   outage(key: string): Error | undefined {
-    const { status } = this.client;
-    if (DISCONNECTED.has(status)) return new Error(`The Redis client is not connected: ${status}.`);
-    return this.silences.size > 0 ? this.silences.get(this.nodeOf(key))?.error : undefined;
+    const { port, silences } = this;
+    return port.outage() ?? (silences.size > 0 ? silences.get(port.nodeOf(key))?.error : undefined);
   }
 
   /** A command that misses its deadline may still be carried out. Its answer then goes to `onLate`. */
@@ -40,27 +35,12 @@ export class Link {
     const outage = this.outage(key);
     const until = performance.now() + worthMs;
     const repeat = (): void => {
-      if (this.client.status === 'end' || performance.now() > until) return;
+      if (this.port.closed || performance.now() > until) return;
       setTimeout(() => void start(command).catch(repeat), RESEND_MS).unref();
     };
     const answer = start(command);
     answer.catch(repeat);
     return outage ? Promise.reject(outage) : this.withDeadline(key, answer);
-  }
-
-  /** Sends the commands of this turn of the event loop in one write, which costs more than all else about them. */
-  gather(): void {
-    const { client } = this;
-    if (this.corked || client.status !== 'ready' || isCluster(client)) return;
-    const { stream } = client as Partial<Redis>;
-    // ioredis-mock has none.
-    if (!stream) return;
-    this.corked = true;
-    stream.cork();
-    setImmediate(() => {
-      this.corked = false;
-      stream.uncork();
-    });
   }
 
   close(): void {
@@ -88,36 +68,27 @@ export class Link {
           if (state === 'late') return;
           state = 'answered';
           timer.clear();
-          reject(clientGaveUp(error) ? this.fellSilent(key, error) : withAdvice(error));
+          reject(this.port.gaveUp(error) ? this.fellSilent(key, error) : withAdvice(error));
         },
       );
     });
   }
 
   private fellSilent(key: string, error: Error): Error {
-    const node = this.nodeOf(key);
+    const node = this.port.nodeOf(key);
     if (!this.silences.has(node)) {
-      const target = { client: this.client, key, node, timeoutMs: this.timeoutMs };
+      const target = { port: this.port, key, node, timeoutMs: this.timeoutMs };
       this.silences.set(node, new Silence(target, error, () => this.silences.delete(node)));
     }
     return error;
-  }
-
-  /** `host:port` in a Cluster that knows its slots, and empty otherwise. */
-  private nodeOf(key: string): string {
-    const { client } = this;
-    return isCluster(client) ? (client.slots[slotOf(keyPrefixOf(client) + key)]?.[0] ?? '') : '';
   }
 }
 
 /** A Cluster client follows a redirection by itself. */
 function withAdvice(error: unknown): unknown {
   if (!isReply(error, /^MOVED /)) return error;
-  const message = `This Redis is one node of a Cluster (${error.message}). Connect with new Cluster([{ host, port }]).`;
+  const message =
+    `This Redis is one node of a Cluster (${error.message}). ` +
+    `Connect with new Cluster([{ host, port }]), or with node-redis's createCluster().`;
   return new Error(message, { cause: error });
-}
-
-/** The client's own patience may be the shorter one. The next command would take as long. */
-function clientGaveUp(error: unknown): error is Error {
-  return error instanceof Error && /^(Command timed out|Too many Cluster redirections)/.test(error.message);
 }

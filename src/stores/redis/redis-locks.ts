@@ -1,8 +1,8 @@
 import type { LockStore } from '../../contracts/lock-store';
 import { checkOptions, milliseconds, text } from '../../support/check-options';
-import { toIoredis } from './client';
+import { toPort } from '../clients/to-port';
 import { Link } from './link';
-import type { RedisClient } from './redis-client';
+import type { NodeRedisClient, RedisClient } from './redis-client';
 import { RedisStore } from './redis-store';
 
 /** The options of `redisLocks` and `redlock`. */
@@ -19,8 +19,11 @@ export function storeOptions(owner: string, options: unknown): { prefix: string;
   return { prefix, commandTimeoutMs };
 }
 
-/** Leases in Redis, through an ioredis client for one server, Sentinel or Cluster. The client stays yours to close. */
-export function redisLocks(client: RedisClient, options?: RedisLocksOptions): LockStore {
+/**
+ * Leases in Redis, through an ioredis or node-redis client for one server, Sentinel or Cluster. The client stays yours
+ * to connect and to close.
+ */
+export function redisLocks(client: RedisClient | NodeRedisClient, options?: RedisLocksOptions): LockStore {
   const { prefix, commandTimeoutMs } = storeOptions('redisLocks', options);
-  return new RedisStore(new Link(toIoredis('redisLocks', client), commandTimeoutMs), prefix);
+  return new RedisStore(new Link(toPort('redisLocks', client), commandTimeoutMs), prefix);
 }

@@ -8,7 +8,6 @@ import type {
 } from '../../contracts/lock-store';
 import { ignore } from '../../support/promises';
 import { Sharing } from '../sharing/sharing';
-import { addressOf } from './client';
 import { Commands, grantedTooLate } from './commands';
 import { CHANNEL_PREFIX, GRANT_MS, holderOf, leaseValue, ticketOf, ticketText } from './layout';
 import type { Link } from './link';
@@ -39,13 +38,13 @@ export class RedisStore implements LockStore {
     private readonly link: Link,
     private readonly prefix: string,
   ) {
-    this.id = addressOf(link.client) + prefix;
+    this.id = link.port.address + prefix;
     this.waits = waitBoard(link, prefix);
     this.commands = new Commands(link);
     this.sharers = new Sharing([this.commands], prefix, 'single', 'mutex');
     this.permits = new Sharing([this.commands], prefix, 'single', 'mutex-permits');
     this.subscriber = new Subscriber(
-      link.client,
+      link.port,
       CHANNEL_PREFIX + this.commands.processId,
       (value) => this.found(value, undefined),
       () => this.queues.forEach((queue) => queue.poll()),
@@ -87,7 +86,7 @@ export class RedisStore implements LockStore {
   }
 
   private async tryFirst(ticket: Ticket): Promise<void> {
-    if (this.crowded) this.link.gather();
+    if (this.crowded) this.link.port.gather();
     const { name, request, observer, notGrantedBefore } = ticket;
     const value = leaseValue(ticket.text, Date.now());
     const validUntil = notGrantedBefore + request.leaseMs;
@@ -183,7 +182,7 @@ export class RedisStore implements LockStore {
   }
 
   private async leave(name: string, text: string): Promise<void> {
-    if (this.crowded) this.link.gather();
+    if (this.crowded) this.link.port.gather();
     const sentAt = performance.now();
     let value: string;
     try {

@@ -1,10 +1,9 @@
 import { settlesWithin } from '../../support/promises';
-import { checkKeyPrefix, isCluster, isReply, keyPrefixOf } from './client';
+import type { Args } from '../clients/port';
+import { isReply } from '../clients/replies';
 import { leaseKey, scriptKeys, type Family } from './layout';
 import type { Link } from './link';
-import { hashTagOf } from './slots';
-
-type Args = readonly (string | number)[];
+import { checkKeyPrefix, hashTagOf } from './slots';
 
 /** Runs a script on the keys of a lock. */
 export type Script<T> = (name: string, args: Args) => Promise<T>;
@@ -23,12 +22,9 @@ export class ScriptRunner {
   /** With a family, the script gets the sharers as a fourth key. */
   define<T>(command: string, lua: string, family?: Family): Script<T> {
     const numberOfKeys = family ? 4 : 3;
-    const { client } = this.link;
-    // Unlike a fallback from EVALSHA, these keep their order on a server that has just restarted.
-    client.defineCommand(command, { lua, numberOfKeys });
-    const defined = Reflect.get(client, command) as (...args: Args) => Promise<T>;
-    const run = (keys: readonly string[], args: Args): Promise<T> => defined.call(client, ...keys, ...args);
-    if (isCluster(client)) return (name, args) => run(scriptKeys(name, keyPrefixOf(client), family), args);
+    const { port } = this.link;
+    const run = port.defineScript<T>(command, lua, numberOfKeys);
+    if (port.isCluster) return (name, args) => run(scriptKeys(name, port.keyPrefix, family), args);
     return (name, args) => {
       if (this.resent) return this.resent.then(() => run(this.keysInOneSlot(name, family), args));
       const answer = run(scriptKeys(name, undefined, family), args);
@@ -38,13 +34,13 @@ export class ScriptRunner {
         // A client can drop a command without a word.
         this.resent ??= settlesWithin(this.lastUntagged, this.link.timeoutMs);
         // In full: the client takes a refused script for loaded.
-        return client.eval(lua, numberOfKeys, ...this.keysInOneSlot(name, family), ...args) as Promise<T>;
+        return port.commands.eval(lua, numberOfKeys, ...this.keysInOneSlot(name, family), ...args) as Promise<T>;
       });
     };
   }
 
   private keysInOneSlot(name: string, family: Family | undefined): string[] {
-    const keyPrefix = keyPrefixOf(this.link.client);
+    const { keyPrefix } = this.link.port;
     checkKeyPrefix('This Redis enforces slots', keyPrefix);
     // A key with a tag of its own is never refused, so other plain clients have its queue under the untagged name.
     return scriptKeys(name, hashTagOf(keyPrefix + leaseKey(name)) === undefined ? keyPrefix : undefined, family);

@@ -1,16 +1,16 @@
-import type { Redis } from 'ioredis';
 import { setTimeout as sleep, setImmediate as nextTurn } from 'node:timers/promises';
 import { MAX_TIMER_MS } from '../../support/clock';
-import { ignore } from '../../support/promises';
-import { isCluster, isReply, keyPrefixOf, type Ioredis } from './client';
-import { replaceConnection } from './replace-connection';
-import { openSideConnection } from './side-connection';
+import { ignore, start } from '../../support/promises';
+import type { ClientConnection, RedisPort, SideConnection } from '../clients/port';
+import { isReply } from '../clients/replies';
 
 const PROBE_AGAIN_MS = 100;
 const CHECK_MS = 1000;
+/** Unlike PING, a script with a key goes to the master of that key, and waits while writes are paused. */
+const PROBE = 'return 1';
 
 interface Target {
-  readonly client: Ioredis;
+  readonly port: RedisPort;
   /** A key that lives on the server. */
   readonly key: string;
   /** Its `host:port` in a Cluster. */
@@ -23,7 +23,7 @@ export class Silence {
   private readonly checks: NodeJS.Timeout;
   private nextProbe: NodeJS.Timeout | undefined;
   /** Tells a server that stalls from a connection that has died. */
-  private second: Redis | undefined;
+  private second: SideConnection | undefined;
   private ended = false;
 
   constructor(
@@ -42,16 +42,16 @@ export class Silence {
     this.ended = true;
     clearInterval(this.checks);
     clearTimeout(this.nextProbe);
-    this.second?.disconnect();
+    this.second?.close();
     this.onEnd();
   }
 
   private probe(): void {
-    const { client, key } = this.target;
-    sendProbe(client, key).then(
+    const { port, key } = this.target;
+    start(() => port.commands.eval(PROBE, 1, key)).then(
       () => this.end(),
       (error: unknown) => {
-        if (client.status === 'end' || isReply(error)) return this.end();
+        if (port.closed || isReply(error)) return this.end();
         clearTimeout(this.nextProbe);
         if (!this.ended) this.nextProbe = setTimeout(() => this.probe(), PROBE_AGAIN_MS).unref();
       },
@@ -60,37 +60,28 @@ export class Silence {
 
   /** TCP takes minutes to give up on a dead peer, and a Cluster client hears of no failover from a frozen node. */
   private async check(): Promise<void> {
-    const { client, node } = this.target;
-    if (client.status === 'end') return this.end();
-    if (isCluster(client) && client.status === 'ready') client.refreshSlotsCache();
-    const connection = isCluster(client)
-      ? client.nodes().find(({ options }) => `${options.host}:${options.port}` === node)
-      : client;
-    if (connection?.status !== 'connect' && connection?.status !== 'ready') return;
+    const { port, node } = this.target;
+    if (port.closed) return this.end();
+    port.findFailover(node);
+    const connection = port.connectionTo(node);
+    if (!connection) return;
     // A client that is told not to resend may have dropped the probe without a word.
-    if (connection.status === 'ready' && connection.commandQueue.length === 0) return this.probe();
+    if (connection.idle) return this.probe();
     // Finding a master through the sentinels can take several rounds.
-    if (this.second?.status !== 'connecting') await this.replaceIfDead(connection);
+    if (!this.second?.connecting) await this.replaceIfDead(connection);
   }
 
   /** A connection is dead if it stays silent while the server answers on another. A stall closes nothing. */
-  private async replaceIfDead(connection: Redis): Promise<void> {
-    const { client, key, timeoutMs } = this.target;
-    const keyPrefix = keyPrefixOf(client);
-    const { stream } = connection;
-    this.second?.disconnect();
-    this.second = openSideConnection(connection, keyPrefix);
-    await sendProbe(this.second, key).catch((error: unknown) => {
+  private async replaceIfDead(connection: ClientConnection): Promise<void> {
+    const { key, timeoutMs } = this.target;
+    this.second?.close();
+    this.second = connection.openSideConnection();
+    await this.second.eval(PROBE, key).catch((error: unknown) => {
       if (!isReply(error, /^(MOVED|ASK) /)) throw error;
     });
     // A stall that has just ended answers both, and after a pause of the process timers fire first.
     await sleep(timeoutMs, undefined, { ref: false });
     await nextTurn();
-    if (!this.ended && connection.stream === stream) replaceConnection(connection, keyPrefix);
+    if (!this.ended) connection.replace();
   }
-}
-
-/** Unlike PING, a script with a key goes to the master of that key, and waits while writes are paused. */
-async function sendProbe(client: Ioredis, key: string): Promise<unknown> {
-  return client.eval('return 1', 1, key);
 }

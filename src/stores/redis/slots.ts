@@ -1,3 +1,5 @@
+import { quote } from '../../support/quote';
+
 const SLOTS = 16384;
 let tagsBySlot: number[] | undefined;
 let nextTag = 0;
@@ -5,6 +7,15 @@ let nextTag = 0;
 /** What a Cluster hashes in place of the whole key, if anything. */
 export function hashTagOf(key: string): string | undefined {
   return /^[^{]*\{([^}]+)\}/.exec(key)?.[1];
+}
+
+/** For where slots are enforced. */
+export function checkKeyPrefix(context: string, keyPrefix: string): void {
+  if (!keyPrefix.includes('{') || hashTagOf(keyPrefix) !== undefined) return;
+  throw new TypeError(
+    `${context}: the client's keyPrefix ${quote(keyPrefix)} would put the keys of one lock in different Cluster ` +
+      "slots. Give it a whole tag, such as '{shop}:', or no braces.",
+  );
 }
 
 /** The Cluster slot of a key: CRC-16/XMODEM of its tag. The slot function of ioredis 5 errs on keys like `{}{a}`. */

@@ -1,7 +1,5 @@
-import type { Redis } from 'ioredis';
 import { ignore } from '../../support/promises';
-import { isCluster, type Ioredis } from './client';
-import { openSideConnection } from './side-connection';
+import type { RedisPort, SideConnection } from '../clients/port';
 
 const IDLE_MS = 1000;
 const RECONNECT_MS = 250;
@@ -9,13 +7,13 @@ const MAX_MISSED = 3;
 
 /** The connection on which grants arrive, open only while calls wait. Waiters also poll, so it may fail freely. */
 export class Subscriber {
-  private connection: Redis | undefined;
+  private connection: SideConnection | undefined;
   private missed = 0;
   private openedAt = -Infinity;
   private idleTimer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly client: Ioredis,
+    private readonly port: RedisPort,
     private readonly channel: string,
     private readonly onMessage: (message: string) => void,
     private readonly onSubscribed: () => void,
@@ -40,7 +38,7 @@ export class Subscriber {
 
   close(): void {
     clearTimeout(this.idleTimer);
-    this.connection?.disconnect();
+    this.connection?.close();
     this.connection = undefined;
     this.openedAt = -Infinity;
     this.missed = 0;
@@ -48,18 +46,15 @@ export class Subscriber {
 
   private async open(): Promise<unknown> {
     // A Cluster passes every message to every node.
-    const nodes = isCluster(this.client) ? this.client.nodes('master') : [this.client];
-    const node = nodes[Math.floor(Math.random() * nodes.length)];
-    if (!node) throw new Error('The Cluster client knows no node yet.');
-    const connection = openSideConnection(node);
+    const connection = this.port.openSideConnection();
     this.connection = connection;
     this.openedAt = performance.now();
-    connection
-      .on('end', () => this.connection === connection && (this.connection = undefined))
-      .on('message', (_channel: string, message: string) => {
-        this.missed = 0;
-        this.onMessage(message);
-      });
-    return connection.subscribe(this.channel);
+    const onMessage = (message: string): void => {
+      this.missed = 0;
+      this.onMessage(message);
+    };
+    return connection.subscribe(this.channel, onMessage, () => {
+      if (this.connection === connection) this.connection = undefined;
+    });
   }
 }

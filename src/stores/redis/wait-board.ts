@@ -4,7 +4,7 @@ import type { Link } from './link';
 import { POST_NOTE } from './scripts/post-note';
 
 export function waitBoard(link: Link, prefix: string): WaitBoard {
-  const { client } = link;
+  const client = link.port.commands;
   const send = <T>(heldKey: string, command: (key: string) => Promise<T>): Promise<T> => {
     const key = waitsKey(prefix + heldKey);
     return link.send(key, () => command(key));

@@ -8,7 +8,6 @@ import type {
 } from '../../contracts/lock-store';
 import { Claims } from '../claims/claims';
 import { askMajority } from '../claims/majority';
-import { addressOf } from '../redis/client';
 import type { Link } from '../redis/link';
 import { waitBoard } from '../redis/wait-board';
 import { Sharing } from '../sharing/sharing';
@@ -29,7 +28,7 @@ export class RedlockStore implements LockStore {
     links: readonly Link[],
     private readonly prefix: string,
   ) {
-    const addresses = links.map(({ client }) => addressOf(client));
+    const addresses = links.map(({ port }) => port.address);
     this.id = addresses.sort().join() + prefix;
     this.waits = majorityBoard(links.map((link) => waitBoard(link, prefix)));
     this.servers = links.map((link) => new Server(link));
