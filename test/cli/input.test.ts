@@ -123,7 +123,7 @@ describe("the command's input", () => {
       async (address) => {
         const [, mysql, redis] = everyKind(address);
         const { code, stderr } = await bin(['locks', ...mysql, ...redis], {
-          hidden: 'pg,mysql2,mariadb,ioredis,iovalkey',
+          hidden: 'pg,mysql2,mariadb,ioredis,iovalkey,redis',
         });
         expect(code).to.equal(1);
         expect(stderr).to.include('"npm install mysql2" or "npm install mariadb"').and.include('"npm install ioredis"');

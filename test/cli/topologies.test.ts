@@ -4,7 +4,7 @@ import { ask, hold } from '../modes/support';
 import { startPeer, type Peer } from '../support/peer';
 import { databaseUrl, uniqueKey } from '../support/stack';
 import { ask as send, startCluster, startRedlock, startSingle, useTopology } from '../support/topologies';
-import { cli, leaseMs, list, untilListed } from './support';
+import { bin, cli, leaseMs, list, untilListed } from './support';
 
 const prefix = '[a]*\\:';
 const keyPrefix = 'app?[x]:';
@@ -61,6 +61,18 @@ describe('the command on each kind of Redis', () => {
           for (const holder of holders) expect(await holder.finish()).to.equal('LockLostError');
           expect(await waiter.finish()).to.equal('done');
         }
+      });
+
+      it('lists and evicts with node-redis alone', async () => {
+        const key = uniqueKey();
+        const holder = await hold(peers[0], { key, leaseMs });
+        const waiter = ask(peers[1], { key, waitMs });
+        await untilListed(args, (each) => each.key === key && each.waiters.length);
+        const hidden = 'ioredis,iovalkey';
+        const listed = await bin(['locks', ...redisOnly], { hidden });
+        expect(listed.stdout, listed.stderr).to.match(RegExp(`holds.* ${peers[0].pid} .*\\nwaits.* ${peers[1].pid} `));
+        const { code, stderr } = await bin(['evict', key, '--yes', ...args], { hidden });
+        expect([code, await holder.finish(), await waiter.finish()], stderr).to.deep.equal([0, 'LockLostError', 'done']);
       });
 
       if (kind === 'server') {

@@ -38,7 +38,8 @@ export interface Peer {
 export async function startPeer(options: StackOptions, build?: string): Promise<Peer> {
   const child = fork(require.resolve('./peer-main'), [JSON.stringify(options)], {
     execArgv: ['--expose-gc', '-r', require.resolve('./register.cjs')],
-    env: { ...process.env, LIBRARY_BUILD: build },
+    // The first release takes only ioredis.
+    env: { ...process.env, LIBRARY_BUILD: build, ...(build && { REDIS_CLIENT: 'ioredis' }) },
   });
   const exited = once(child, 'exit').then(([code]) => code as number | null);
   const gone = exited.then((code) => Promise.reject(new Error(`The peer exited with ${code ?? child.signalCode}.`)));

@@ -6,6 +6,7 @@ import Redis from 'ioredis';
 import { configure, type Config, type Defaults, type Handle, type LockEvent } from 'locked-transactional';
 import { redisLocks, redlock } from 'locked-transactional/redis';
 import type { Backend, Dialect } from './backends/backend';
+import { openNodeRedis, REDIS_CLIENT } from './node-redis';
 import { urlOf } from './shared-servers';
 
 /** A file in ./backends, and a database. */
@@ -31,6 +32,7 @@ export interface StackOptions extends Target {
 export interface Stack extends Backend, Pick<Config, 'locks' | 'storage'> {
   /** With the URLs filled in. */
   options: StackOptions;
+  /** For looking at the server. It is the store's client too, unless REDIS_CLIENT chooses node-redis. */
   redis: Redis | undefined;
   handle: Handle;
   events: LockEvent[];
@@ -64,16 +66,23 @@ export async function databaseUrl(dialect: Dialect): Promise<string> {
   return join(sqliteFolder, `${randomUUID()}.db`);
 }
 
+function connectRedis(url: string) {
+  const nodeRedis = REDIS_CLIENT === 'ioredis' ? undefined : openNodeRedis(REDIS_CLIENT, { url });
+  const ioredis = new Redis(url, { lazyConnect: Boolean(nodeRedis) }).on('error', () => {});
+  const disconnect = () => [ioredis, nodeRedis].forEach((each) => each?.disconnect());
+  return { ioredis, client: nodeRedis?.client ?? ioredis, disconnect };
+}
+
 /** Connects everything, and makes it the default configuration. */
 export async function openStack(given: StackOptions): Promise<Stack> {
   const url = given.url ?? (await databaseUrl(given.dialect));
   const options = { ...given, url, redis: given.redis === true ? await urlOf('redis') : given.redis };
   const { orm, dialect, poolSize = 10, guard = true, defaults } = options;
   const backend: Backend = await require(`./backends/${orm}`).open({ dialect, url, poolSize, guard });
-  const connect = (url: string) => new Redis(url).on('error', () => {});
-  const redis = options.redis ? connect(options.redis) : undefined;
-  const others = options.redlock?.map(connect);
-  const locks = redis && (others ? redlock([redis, ...others]) : redisLocks(redis));
+  const connections = options.redis ? [options.redis, ...(options.redlock ?? [])].map(connectRedis) : [];
+  const clients = connections.map(({ client }) => client);
+  const redis = connections[0]?.ioredis;
+  const locks = redis && (options.redlock ? redlock(clients) : redisLocks(clients[0]));
   const storage = options.cls ? require('locked-transactional/cls-hooked').clsHookedStorage() : undefined;
   const events: LockEvent[] = [];
   const handle = configure({
@@ -86,7 +95,7 @@ export async function openStack(given: StackOptions): Promise<Stack> {
   });
   const close = async () => {
     await handle.close();
-    for (const client of [redis, ...(others ?? [])]) client?.disconnect();
+    for (const { disconnect } of connections) disconnect();
     await backend.close();
   };
   return { ...backend, options, redis, locks, storage, handle, events, close };

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import Redis, { type Cluster, type RedisOptions } from 'ioredis';
 import { configure, type Config, type LockEvent } from 'locked-transactional';
 import { redisLocks, redlock, type RedisLocksOptions } from 'locked-transactional/redis';
+import { isNodeRedis, openNodeRedis, REDIS_CLIENT, type NodeRedisName, type NodeRedisSettings } from './node-redis';
 import { requirePinned } from './pinned';
 import { findProgram, freePort, startDaemon, startOwnServer, type OwnServer } from './servers';
 import { redisAnswers, waitUntil } from './servers/probes';
@@ -20,8 +21,11 @@ export interface StoreSpec {
   kind: 'server' | 'sentinel' | 'cluster' | 'redlock';
   /** For Sentinel, the sentinels' ports. */
   ports: number[];
-  library?: keyof typeof LIBRARIES;
+  /** REDIS_CLIENT by default. */
+  library?: keyof typeof LIBRARIES | NodeRedisName;
+  /** node-redis gets those that it has, under its own names. */
   client?: RedisOptions;
+  nodeRedis?: NodeRedisSettings;
   options?: RedisLocksOptions;
 }
 
@@ -53,7 +57,7 @@ export async function until(condition: () => unknown, limitMs = 20_000) {
   }
 }
 
-function connect({ kind, ports, library = 'ioredis', client }: StoreSpec): (Redis | Cluster)[] {
+function connectIoredis(library: keyof typeof LIBRARIES, { kind, ports, client }: StoreSpec): (Redis | Cluster)[] {
   const Client: typeof Redis = LIBRARIES[library]();
   const nodes = ports.map((port) => ({ host, port }));
   if (kind === 'sentinel') return [new Client({ sentinels: nodes, name: GROUP, ...client })];
@@ -62,18 +66,32 @@ function connect({ kind, ports, library = 'ioredis', client }: StoreSpec): (Redi
   return [new Client.Cluster(nodes, { keyPrefix, enableAutoPipelining, lazyConnect, redisOptions })];
 }
 
+/** `given` is for the store. In `clients`, one of node-redis has only the members of `openNodeRedis`. */
+function connect(spec: StoreSpec) {
+  const { kind, ports, library = REDIS_CLIENT } = spec;
+  if (!isNodeRedis(library)) {
+    const clients = connectIoredis(library, spec);
+    for (const client of clients) client.on('error', () => {});
+    return { clients, given: clients };
+  }
+  const nodes = ports.map((port) => ({ host, port }));
+  const whole = kind === 'cluster' ? { cluster: nodes } : kind === 'sentinel' && { sentinels: nodes, name: GROUP };
+  const targets = whole ? [whole] : nodes.map((server) => ({ server }));
+  const opened = targets.map((target) => openNodeRedis(library, target, spec.client, spec.nodeRedis));
+  return { clients: opened as unknown as Redis[], given: opened.map(({ client }) => client) };
+}
+
 /** Connects a store, and makes it the default configuration on the given database. */
 export function openStore(database: Config['database'], spec: StoreSpec) {
-  const clients = connect(spec);
-  for (const client of clients) client.on('error', () => {});
-  const locks = spec.kind === 'redlock' ? redlock(clients, spec.options) : redisLocks(clients[0], spec.options);
+  const { clients, given } = connect(spec);
+  const locks = spec.kind === 'redlock' ? redlock(given, spec.options) : redisLocks(given[0], spec.options);
   const events: LockEvent[] = [];
   const handle = configure({ database, locks, onEvent: (event) => events.push(event) });
   const close = async () => {
     await handle.close();
     for (const client of clients) client.disconnect();
   };
-  return { clients, locks, events, handle, close };
+  return { clients, given, locks, events, handle, close };
 }
 
 function topology(kind: StoreSpec['kind'], servers: OwnServer[], sentinels: Pick<OwnServer, 'port' | 'stop'>[] = []) {

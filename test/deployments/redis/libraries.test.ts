@@ -1,16 +1,10 @@
 import { expect } from 'chai';
 import { detach, semaphore, shared, withLock } from 'locked-transactional';
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import ts from 'typescript';
 import { useRig } from '../../stores/redis/rig';
 import { uniqueKey } from '../../support/stack';
 import { LIBRARIES, startOneNodeClusters, startValkey, useTopology, type StoreSpec } from '../../support/topologies';
 import { freePort } from '../../support/servers';
 import { expectEveryFeature, expectTurns, openStores, request, takeTurns } from './features';
-
-const root = join(__dirname, '..', '..', '..');
 
 describe('other servers and clients', () => {
   const valkey = useTopology(startValkey);
@@ -71,31 +65,5 @@ describe('other servers and clients', () => {
     const keys = Array.from({ length: 10 }, () => uniqueKey());
     expect(await Promise.all(keys.map((key) => withLock(key, () => key)))).to.deep.equal(keys);
     expect(await takeTurns(rig, [rig.open(spec).locks, locks])).to.have.members([0, 1]);
-  });
-
-  it('has types that take iovalkey, and need no ioredis', () => {
-    const folder = mkdtempSync(join(tmpdir(), 'locked-transactional-'));
-    rig.afterTest(() => rmSync(folder, { recursive: true }));
-    const options: ts.CompilerOptions = {
-      module: ts.ModuleKind.Node20,
-      lib: ['lib.es2023.d.ts', 'lib.esnext.disposable.d.ts'],
-      strict: true,
-      types: ['node'],
-      typeRoots: [join(root, 'node_modules/@types')],
-    };
-    const emit = { declaration: true, emitDeclarationOnly: true, rootDir: join(root, 'src'), outDir: folder };
-    ts.createProgram([join(root, 'src/stores/index.ts')], { ...options, ...emit, noCheck: true }).emit();
-    mkdirSync(join(folder, 'node_modules'));
-    symlinkSync(join(root, 'node_modules/iovalkey'), join(folder, 'node_modules/iovalkey'));
-    const source = `
-      import { Cluster, Redis } from 'iovalkey';
-      import { redisLocks, redlock } from './stores';
-      export const stores = [redisLocks(new Redis()), redisLocks(new Cluster([])), redlock([new Redis()])];`;
-    writeFileSync(join(folder, 'main.ts'), source);
-    const program = ts.createProgram([join(folder, 'main.ts')], options);
-    const ours = program.getSourceFiles().filter(({ fileName }) => !fileName.includes('node_modules'));
-    expect(ours.length).to.be.above(3);
-    const problems = ours.flatMap((file) => program.getSemanticDiagnostics(file));
-    expect(problems.map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText, ' '))).to.deep.equal([]);
   });
 });

@@ -4,6 +4,7 @@ import { withLock } from 'locked-transactional';
 import { redisLocks, redlock } from 'locked-transactional/redis';
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
+import { clientHas, REDIS_CLIENT } from '../../support/node-redis';
 import { freePort } from '../../support/servers';
 import { uniqueKey } from '../../support/stack';
 import { ask, startSingle, until, useTopology } from '../../support/topologies';
@@ -21,15 +22,25 @@ const CLIENTS: RedisOptions[] = [
   { keyPrefix: 'app:', db: 3 },
 ];
 
-describe('ioredis clients', () => {
+describe(`clients of ${REDIS_CLIENT}`, () => {
   const redis = useTopology(startSingle);
   const rig = useRig();
 
-  for (const client of CLIENTS) {
+  for (const client of CLIENTS.filter(clientHas)) {
     it(`hands over a key and finds a deadlock with ${JSON.stringify(client)}`, async () => {
       const spec = { ...redis.spec, client };
       rig.open(spec);
       await withLock(uniqueKey(), () => {});
+      await expectHandOver(rig, spec);
+      await expectDeadlockFound(rig, spec);
+    });
+  }
+
+  const IOVALKEY: RedisOptions[] = [{ keyPrefix: 'app:', db: 3, stringNumbers: true, enableAutoPipelining: true }];
+  for (const client of REDIS_CLIENT === 'ioredis' ? IOVALKEY : []) {
+    it(`hands over a key and finds a deadlock between iovalkey and ioredis with ${JSON.stringify(client)}`, async () => {
+      const spec = { ...redis.spec, client };
+      rig.open({ ...spec, library: 'iovalkey' });
       await expectHandOver(rig, spec);
       await expectDeadlockFound(rig, spec);
     });

@@ -1,5 +1,6 @@
 import { expect } from 'chai';
 import { withLock, withLockedTransaction } from 'locked-transactional';
+import { clientHas } from '../../support/node-redis';
 import { uniqueKey } from '../../support/stack';
 import { ask, startSingle, useTopology } from '../../support/topologies';
 import { expectFallback, SHORTEST_CLIENT_TIMEOUT_MS, TIMEOUT } from './fallback-cases';
@@ -17,6 +18,7 @@ describe('guardFallback', () => {
     ['drop', { maxRetriesPerRequest: 0 }],
     ['drop', { autoResendUnfulfilledCommands: false }],
   ] as const) {
+    if (!clientHas(client)) continue;
     it(`waits out no timeout after the first: ${fault}, client ${JSON.stringify(client)}`, async () => {
       const store = await rig.openProxied({ ...redis.spec, client, options: TIMEOUT });
       store.proxy[fault]();

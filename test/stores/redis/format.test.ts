@@ -44,16 +44,15 @@ describe('format version 1', () => {
 
   it("hands the lease to another release's ticket, for as long as a heartbeat whatever its leaseMs", async () => {
     const ticket = FOREIGN.replace(':10000|', ':50|');
-    const [client] = rig.open(redis.spec).clients;
-    const listener = client.duplicate();
-    rig.afterTest(() => listener.disconnect());
+    rig.open(redis.spec);
+    const listener = rig.ioredis(redis.servers[0]);
     const message = new Promise((resolve) => listener.on('message', (_channel, text) => resolve(text)));
     await listener.subscribe('mutex-grant:AAAAAAAAAAAA');
     await withLock('stock:1', async () => {
       await tell('ZADD', 'mutex-queue:stock:1', 1700000000000000, ticket);
       await tell('HSET', 'mutex-alive:stock:1', 'AAAAAAAAAAAA', Date.now() + 60_000);
     });
-    expect(await client.pttl('mutex:stock:1')).to.be.within(51, 600);
+    expect(await tell('PTTL', 'mutex:stock:1')).to.be.within(51, 600);
     expect(String(await message).split('@')[0]).to.equal(ticket);
   });
 
@@ -70,8 +69,8 @@ describe('format version 1', () => {
   });
 
   it("excludes redis-semaphore's Mutex, and is excluded by it", async () => {
-    const [client] = rig.open(redis.spec).clients;
-    const mutex = new Mutex(client, 'stock:1', { acquireAttemptsLimit: 1 });
+    rig.open(redis.spec);
+    const mutex = new Mutex(rig.ioredis(redis.servers[0]), 'stock:1', { acquireAttemptsLimit: 1 });
     expect(await withLock('stock:1', () => mutex.tryAcquire())).to.equal(false);
     await mutex.acquire();
     const waiting = withLock({ key: 'stock:1', waitMs: 20_000 }, () => 'ran');

@@ -1,5 +1,6 @@
 import { expect } from 'chai';
 import { withLock } from 'locked-transactional';
+import { REDIS_CLIENT } from '../../support/node-redis';
 import { uniqueKey } from '../../support/stack';
 import { ask, startSingle, until, useTopology } from '../../support/topologies';
 import { failure, keysOf, mustNotRun, queued, SLACK_MS, useRig, within } from './rig';
@@ -34,15 +35,29 @@ describe('Redis messages that are lost, late or repeated', () => {
         const error = await failure(withLock({ key, fair, waitMs: 100, leaseMs: 60_000 }, mustNotRun));
         expect(error.name).to.equal('LockUnavailableError');
         proxy.restore();
-        await clients[0].ping();
+        await clients[0].call('PING');
         expect(await ask(redis.servers[0], 'INFO', 'commandstats')).to.include('cmdstat_set:');
         await gone(key);
       });
     }
   }
 
-  for (const waitMs of [0, 5000]) {
-    it(`knows its own lease when the client sends the SET twice, waitMs: ${waitMs}`, async () => {
+  it('leaves no lease when the answer to the SET of a call that cannot wait is lost', async () => {
+    const { proxy } = await rig.openProxied(redis.spec);
+    const key = uniqueKey();
+    const answered = proxy.once('down', /OK/, 'hold');
+    const call = failure(withLock({ key, waitMs: 0, leaseMs: 60_000 }, mustNotRun));
+    await answered;
+    proxy.refuse();
+    expect((await call).name).to.equal('LockUnavailableError');
+    expect(await lease(key)).to.include(`,${process.pid},`);
+    proxy.restore();
+    await gone(key);
+  });
+
+  // ioredis sends the SET again. node-redis fails it, so only a call that may wait looks again.
+  for (const waitMs of REDIS_CLIENT === 'ioredis' ? [0, 5000] : [5000]) {
+    it(`knows its own lease when the connection breaks after the SET, waitMs: ${waitMs}`, async () => {
       const { proxy } = await rig.openProxied({ ...redis.spec, client: { retryStrategy: () => 1 } });
       const key = uniqueKey();
       const cut = proxy.once('up', /NX/, 'cut-after');

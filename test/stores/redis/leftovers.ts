@@ -9,7 +9,7 @@ async function main(spec: StoreSpec) {
   const { clients } = openStore(stack.database, { ...spec, client: { disconnectTimeout: 0 } });
   const [key, server] = [uniqueKey(), { port: spec.ports[0] }];
   const attempt = (waitMs: number) => withLock({ key, waitMs }, () => 'ran').catch((error) => error.name);
-  await clients[0].set(`mutex:${key}`, 'another service', 'PX', 30_000);
+  await clients[0].call('SET', `mutex:${key}`, 'another service', 'PX', 30_000);
   const errors = [await attempt(300)];
   await clients[0].call('CLIENT', 'PAUSE', 5000, 'WRITE');
   errors.push(await attempt(700));

@@ -1,6 +1,7 @@
 import { expect } from 'chai';
 import { current, withLock, withLockedTransaction } from 'locked-transactional';
 import { once } from 'node:events';
+import { clientHas } from '../../support/node-redis';
 import { ask, startSingle, until, useTopology } from '../../support/topologies';
 import { underLoad } from './load';
 import { failure, keysOf, mustNotRun, queued, SLACK_MS, useRig, within } from './rig';
@@ -16,7 +17,7 @@ describe('Redis out of reach', () => {
   const redis = useTopology(startSingle);
   const rig = useRig();
 
-  for (const [clientName, client] of Object.entries(CLIENTS)) {
+  for (const [clientName, client] of Object.entries(CLIENTS).filter(([, each]) => clientHas(each))) {
     for (const fault of ['refuse', 'drop'] as const) {
       describe(`${fault === 'drop' ? 'bytes dropped' : 'connections refused'}, ${clientName}`, () => {
         const open = () => rig.openProxied({ ...redis.spec, client });
@@ -143,7 +144,7 @@ describe('Redis out of reach', () => {
     const { proxy, clients } = await rig.openProxied(redis.spec);
     const { key } = await rig.counter();
     proxy.hold('down');
-    const counted = clients[0].incr(key);
+    const counted = clients[0].call('INCR', key);
     expect((await failure(withLock({ key, waitMs: 2200 }, mustNotRun))).name).to.equal('LockUnavailableError');
     proxy.restore();
     expect(await counted).to.equal(1);

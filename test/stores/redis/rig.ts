@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import Redis from 'ioredis';
 import { withLock, type LockOptions } from 'locked-transactional';
 import { startPeer, type Peer } from '../../support/peer';
 import { startProxy } from '../../support/proxy';
@@ -44,6 +45,13 @@ export function useRig({ guard = true } = {}) {
       await withLock({ key: uniqueKey(), waitMs: 10_000 }, () => {});
       await until(() => store.clients.every(({ status }) => status === 'ready'));
       return { ...store, proxies, proxy: proxies[0] };
+    },
+
+    /** An ioredis client, whichever the store has. */
+    ioredis({ port }: { port: number }) {
+      const client = new Redis({ host: '127.0.0.1', port });
+      undo.push(() => client.disconnect());
+      return client;
     },
 
     /** Another process, connected to the store. */

@@ -4,12 +4,13 @@ import { expectDeadlockFound, expectHandOver } from '../redis/between-processes'
 import { expectFallback, TIMEOUT } from '../redis/fallback-cases';
 import { underLoad } from '../redis/load';
 import { keysOf, useRig } from '../redis/rig';
+import { clientHas } from '../../support/node-redis';
 import { uniqueKey } from '../../support/stack';
 import { ask, startCluster, until, useTopology, type Topology } from '../../support/topologies';
 import { conformsOn } from './conformance';
 
 const BRACES = ['{a}', '{a}{b}', '{}', '{}{a}', '{}a}', '{{a}}', '}{', '{', '}', '{在庫}'];
-const CLIENTS = [{}, { keyPrefix: 'app:' }, { keyPrefix: '{app}:' }];
+const CLIENTS = [{}, { keyPrefix: 'app:' }, { keyPrefix: '{app}:' }].filter(clientHas);
 
 /** A new key whose lease lives on the first, second or third master. */
 async function keyOn({ servers }: Topology, master: number): Promise<string> {
@@ -29,7 +30,7 @@ describe('Cluster', () => {
   describe('keys', () => {
     const rig = useRig();
 
-    for (const client of [...CLIENTS, { enableAutoPipelining: true, lazyConnect: true }]) {
+    for (const client of [...CLIENTS, { enableAutoPipelining: true, lazyConnect: true }].filter(clientHas)) {
       it(`hands over a key and finds a deadlock with ${JSON.stringify(client)}`, async () => {
         const spec = { ...redis.spec, client };
         rig.open(spec);

@@ -1,5 +1,4 @@
 import { expect } from 'chai';
-import type Redis from 'ioredis';
 import { current, withLock } from 'locked-transactional';
 import { once } from 'node:events';
 import { RedlockMutex } from 'redis-semaphore';
@@ -58,7 +57,7 @@ describe('redlock', () => {
       expect(error.name).to.equal('LockUnavailableError');
       expect(String(error.cause)).to.include('2 of 3 Redis servers');
       for (const proxy of proxies) proxy.restore();
-      await Promise.all(clients.map((client) => client.ping()));
+      await Promise.all(clients.map((client) => client.call('PING')));
       await gone(key);
 
       for (const server of redis.servers.slice(1)) await ask(server, 'SET', `mutex:${key}`, 'rival');
@@ -91,7 +90,7 @@ describe('redlock', () => {
         await until(async () => (await holders(key)) === 3);
         await ask(redis.servers[0], 'DEL', `mutex:${key}`);
         for (const proxy of proxies.slice(1)) proxy.refuse();
-        for (let renewal = 0; renewal < 2; renewal += 1) await proxies[0].once('up', /eval/, 'pass');
+        for (let renewal = 0; renewal < 2; renewal += 1) await proxies[0].once('up', /eval/i, 'pass');
         expect(await holders(key)).to.equal(2);
         for (const proxy of proxies) proxy.restore();
         await until(async () => (await holders(key)) === 3, 3000);
@@ -100,9 +99,9 @@ describe('redlock', () => {
     });
 
     it("excludes redis-semaphore's RedlockMutex, and is excluded by it", async () => {
-      const { clients } = await rig.openProxied(redis.spec);
+      await rig.openProxied(redis.spec);
       const key = uniqueKey();
-      const mutex = new RedlockMutex(clients as Redis[], key, { acquireAttemptsLimit: 1 });
+      const mutex = new RedlockMutex(redis.servers.map(rig.ioredis), key, { acquireAttemptsLimit: 1 });
       expect(await withLock(key, () => mutex.tryAcquire())).to.equal(false);
       await mutex.acquire();
       expect((await failure(withLock({ key, waitMs: 100 }, mustNotRun))).name).to.equal('LockTimeoutError');
