@@ -7,7 +7,10 @@ import { median, type Rig } from './rig';
 export const TIMEOUT = { commandTimeoutMs: 1500 };
 export const SHORTEST_CLIENT_TIMEOUT_MS = 300;
 
-/** After the first call, twenty more wait out no timeout. The store is used again once it is back. */
+/**
+ * At most one of 21 calls waits out a timeout. It need not be the first, which fails at once if the client is between
+ * two attempts to connect: a later call may then meet an attempt. The store is used again once it is back.
+ */
 export async function expectFallback(
   { key, increment, read }: Awaited<ReturnType<Rig['counter']>>,
   { events }: Pick<ReturnType<typeof openStore>, 'events'>,
@@ -23,10 +26,9 @@ export async function expectFallback(
     });
   };
   const bypasses = () => events.filter(({ type }) => type === 'storeBypassed');
-  await call();
   const waits: number[] = [];
-  while (waits.length < 20) waits.push(await call(waits.length % 2 === 0));
-  expect(Math.max(...waits)).to.be.below(TIMEOUT.commandTimeoutMs);
+  while (waits.length < 21) waits.push(await call(waits.length % 2 === 1));
+  expect(waits.filter((ms) => ms >= TIMEOUT.commandTimeoutMs)).to.have.length.at.most(1);
   expect(median(waits)).to.be.below(SHORTEST_CLIENT_TIMEOUT_MS);
   expect(await read()).to.equal(21);
   expect(bypasses()).to.have.length(21);

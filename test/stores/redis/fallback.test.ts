@@ -19,7 +19,7 @@ describe('guardFallback', () => {
     ['drop', { autoResendUnfulfilledCommands: false }],
   ] as const) {
     if (!clientHas(client)) continue;
-    it(`waits out no timeout after the first: ${fault}, client ${JSON.stringify(client)}`, async () => {
+    it(`waits out one timeout at most: ${fault}, client ${JSON.stringify(client)}`, async () => {
       const store = await rig.openProxied({ ...redis.spec, client, options: TIMEOUT });
       store.proxy[fault]();
       await expectFallback(await rig.counter(), store, store.proxy.restore);
