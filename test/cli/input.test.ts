@@ -110,6 +110,7 @@ describe("the command's input", () => {
       async (address) => {
         const [postgres, mysql, redis, cluster] = everyKind(address);
         const runs = [bin(['locks', ...postgres, ...redis]), bin(['locks', ...mysql, ...cluster])];
+        for (const args of [redis, cluster]) runs.push(bin(['locks', ...args], { hidden: 'ioredis,iovalkey' }));
         for (const { code, stderr } of await Promise.all(runs)) {
           expect(code).to.equal(1);
           expect(stderr).to.include('did not answer within').and.include(`Redis at ${address}`).and.not.include(SECRET);

@@ -72,7 +72,11 @@ describe('the command on each kind of Redis', () => {
         const listed = await bin(['locks', ...redisOnly], { hidden });
         expect(listed.stdout, listed.stderr).to.match(RegExp(`holds.* ${peers[0].pid} .*\\nwaits.* ${peers[1].pid} `));
         const { code, stderr } = await bin(['evict', key, '--yes', ...args], { hidden });
-        expect([code, await holder.finish(), await waiter.finish()], stderr).to.deep.equal([0, 'LockLostError', 'done']);
+        expect([code, await holder.finish(), await waiter.finish()], stderr).to.deep.equal([
+          0,
+          'LockLostError',
+          'done',
+        ]);
       });
 
       if (kind === 'server') {

@@ -1,4 +1,3 @@
-import type { Cluster, Redis } from 'ioredis';
 import { isIP } from 'node:net';
 import { toPort } from '../../stores/clients/to-port';
 import type { RedisSettings } from '../arguments';
@@ -6,21 +5,31 @@ import { ANSWER_MS } from './answers';
 import type { Ask, RedisServer } from './redis-driver';
 import type { ServerUrl } from './url';
 
+interface Client {
+  readonly status: string;
+  readonly isCluster: boolean;
+  readonly call: Ask;
+  connect(): Promise<unknown>;
+  disconnect(): void;
+  on(event: 'error', listener: (error: Error) => void): unknown;
+  zrangebyscore(key: string, min: string, max: string, withScores: 'WITHSCORES'): Promise<string[]>;
+}
+
 interface Driver {
-  new (options: object): Redis;
-  Cluster: new (nodes: readonly object[], options: object) => Cluster;
+  new (options: object): Client;
+  Cluster: new (nodes: readonly object[], options: object) => Client & { nodes(role: 'master'): Client[] };
 }
 
 /** `driver` is the module of ioredis or iovalkey. */
 export function ioredisServers(driver: unknown, { urls, cluster, keyPrefix }: RedisSettings): RedisServer[] {
-  const Client = driver as Driver;
+  const Redis = driver as Driver;
   const once = { keyPrefix, lazyConnect: true };
   const [first] = urls;
   if (!cluster || !first) {
     return urls.map((url) => {
       const db = Number(url.path || url.parameters.get('db'));
       const options = { ...once, ...accessOf(url), host: url.host, port: url.port, db, retryStrategy: null };
-      const client = new Client(options);
+      const client = new Redis(options);
       return serverOf(client, url, () => [client]);
     });
   }
@@ -33,7 +42,7 @@ export function ioredisServers(driver: unknown, { urls, cluster, keyPrefix }: Re
     dnsLookup: (name: string, found: (error: null, address: string) => void): void => found(null, name),
   };
   const nodes = urls.map(({ host, port }) => ({ host, port }));
-  const client = new Client.Cluster(nodes, options);
+  const client = new Redis.Cluster(nodes, options);
   return [serverOf(client, first, () => client.nodes('master'))];
 }
 
@@ -46,7 +55,7 @@ function accessOf({ scheme, host, user, password, parameters }: ServerUrl): obje
   };
 }
 
-function serverOf(client: Redis | Cluster, url: ServerUrl, masters: () => Redis[]): RedisServer {
+function serverOf(client: Client, url: ServerUrl, masters: () => Client[]): RedisServer {
   return {
     port: toPort('redisLocks', client),
     url,
@@ -57,7 +66,7 @@ function serverOf(client: Redis | Cluster, url: ServerUrl, masters: () => Redis[
   };
 }
 
-async function connect(client: Redis | Cluster): Promise<void> {
+async function connect(client: Client): Promise<void> {
   // connect() says only that the connection is closed, and succeeds even if the database's number is refused.
   let cause: unknown;
   const remember = (error: Error & { lastNodeError?: Error }): void => void (cause ??= error.lastNodeError ?? error);

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { isIP } from 'node:net';
 import { nodeRedisPort } from '../../stores/clients/node-redis/recognize';
+import { hasMethods } from '../../support/check-options';
 import { ignore } from '../../support/promises';
 import type { RedisSettings } from '../arguments';
 import type { Ask, RedisServer } from './redis-driver';
@@ -22,7 +23,10 @@ interface Driver {
 }
 
 /** `driver` is the module of node-redis. */
-export function nodeRedisServers(driver: unknown, { urls, cluster, keyPrefix = '' }: RedisSettings): RedisServer[] {
+export function nodeRedisServers(driver: object, { urls, cluster, keyPrefix = '' }: RedisSettings): RedisServer[] {
+  // Older versions read these options differently, and some connect at once, to the default port.
+  if (!hasMethods(driver, 'createSentinel'))
+    throw new Error('The installed "redis" is too old. Run "npm install redis@6".');
   const redis = driver as Driver;
   const [first] = urls;
   const open = (url: ServerUrl, create: (access: ReturnType<typeof accessOf>) => Client): RedisServer => {

@@ -1,8 +1,11 @@
 import { expect } from 'chai';
 import type { LockStore } from 'locked-transactional';
+import { redisLocks } from 'locked-transactional/redis';
 import { once, type EventEmitter } from 'node:events';
 import type { RedisClientType } from 'redis';
 import { openReady, request } from '../../deployments/redis/features';
+import { NODE_REDIS, type NodeRedisName } from '../../support/node-redis';
+import { startProxy } from '../../support/proxy';
 import { uniqueKey } from '../../support/stack';
 import { ask, startCluster, startSentinel, startSingle, until, useTopology } from '../../support/topologies';
 import { failure, keysOf, useRig } from '../redis/rig';
@@ -65,6 +68,24 @@ describe('node-redis when its connection fails', () => {
     };
     await Promise.all([...waiting, ...watching, ...stalled].map(keep));
     expect(await Promise.all(counts)).to.deep.equal([1, 1]);
+  });
+
+  it("gets past a handshake that is never answered, with the manual's settings", async () => {
+    const stuck = async (library: NodeRedisName) => {
+      const proxy = await startProxy(redis.servers[0].url);
+      rig.afterTest(() => proxy.close());
+      const socket = { host: '127.0.0.1', port: proxy.port, socketTimeout: 1000, reconnectStrategy: () => 50 };
+      const client = NODE_REDIS[library]().createClient({ socket, pingInterval: 200 });
+      await client.on('error', () => {}).connect();
+      const locks = redisLocks(client, options);
+      rig.afterTest(() => (locks.close?.(), client.destroy()));
+      const held = proxy.once('up', /setinfo/i, 'hold');
+      proxy.reset();
+      await held;
+      expect((await failure(lock(locks))).message).to.include('not connected');
+      await recovered(locks);
+    };
+    await Promise.all(VERSIONS.map(stuck));
   });
 
   for (const library of VERSIONS) {
