@@ -4,6 +4,7 @@ import { nodeRedisPort } from '../../stores/clients/node-redis/recognize';
 import { hasMethods } from '../../support/check-options';
 import { ignore } from '../../support/promises';
 import type { RedisSettings } from '../arguments';
+import { ANSWER_MS } from './answers';
 import type { Ask, RedisServer } from './redis-driver';
 import type { ServerUrl } from './url';
 
@@ -49,7 +50,9 @@ export function nodeRedisServers(driver: object, { urls, cluster, keyPrefix = ''
 
 function accessOf({ scheme, host, user, password, parameters }: ServerUrl, signal: AbortSignal): { socket: object } {
   const tls = scheme === 'rediss' ? { tls: true, servername: isIP(host) ? undefined : host } : {};
-  const socket = { ...tls, family: Number(parameters.get('family')), reconnectStrategy: false, signal };
+  // The command's own deadline comes first.
+  const limits = { connectTimeout: 2 * ANSWER_MS, reconnectStrategy: false, signal };
+  const socket = { ...tls, ...limits, family: Number(parameters.get('family')) };
   const credentials = { username: user || undefined, password: password || undefined };
   return { ...credentials, socket };
 }
