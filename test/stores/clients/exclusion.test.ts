@@ -49,8 +49,11 @@ for (const [kind, start] of Object.entries(STARTS)) {
       [...new Set((await Promise.all(masters().map((server) => keysOf(server, key)))).flat())].sort();
     const queued = (key: string) => until(async () => String(await keysEverywhere(key)).includes('-queue:'));
 
-    async function expectKeptOut([first, second]: Peer[], [holders, waiter]: (typeof CASES)[number]) {
-      const key = uniqueKey();
+    async function expectKeptOut(
+      [first, second]: Peer[],
+      [holders, waiter]: (typeof CASES)[number],
+      key = uniqueKey(),
+    ) {
       const held = [];
       for (const [index, mode] of holders.entries()) {
         const peer = [first, second][index];
@@ -81,6 +84,11 @@ for (const [kind, start] of Object.entries(STARTS)) {
           await expectKeptOut([ioredis, nodeRedis], each);
           await expectKeptOut([nodeRedis, ioredis], each);
         }
+      });
+
+      it(`excludes ${library} from keys with empty braces`, async () => {
+        const both = await peers();
+        for (const label of ['{}a}', '{}{a}', '{}b}']) await expectKeptOut(both, CASES[0], uniqueKey(label));
       });
 
       it(`has the same keys and values as ${library}`, async () => {

@@ -1,5 +1,5 @@
 import { ignore } from '../../../support/promises';
-import { slotOf } from '../../redis/slots';
+import { slotOf, tagFor } from '../../redis/slots';
 import { clusterAddress } from '../address';
 import { commandOptions, type Route } from './route';
 import type { Client, Cluster } from './types';
@@ -23,7 +23,9 @@ export class ClusterRoute implements Route {
   }
 
   send(key: string, args: string[]): Promise<unknown> {
-    return this.cluster.sendCommand(key, false, args, commandOptions());
+    // The slot function of version 5 errs on keys like `{}a}`.
+    const routingKey = key.includes('{}') ? String(tagFor(slotOf(key))) : key;
+    return this.cluster.sendCommand(routingKey, false, args, commandOptions());
   }
 
   clientOf(key: string): Client | undefined {
