@@ -110,6 +110,7 @@ describe("the command's input", () => {
       async (address) => {
         const [postgres, mysql, redis, cluster] = everyKind(address);
         const runs = [bin(['locks', ...postgres, ...redis]), bin(['locks', ...mysql, ...cluster])];
+        for (const args of [redis, cluster]) runs.push(bin(['locks', ...args], { hidden: 'ioredis,iovalkey' }));
         for (const { code, stderr } of await Promise.all(runs)) {
           expect(code).to.equal(1);
           expect(stderr).to.include('did not answer within').and.include(`Redis at ${address}`).and.not.include(SECRET);
@@ -123,7 +124,7 @@ describe("the command's input", () => {
       async (address) => {
         const [, mysql, redis] = everyKind(address);
         const { code, stderr } = await bin(['locks', ...mysql, ...redis], {
-          hidden: 'pg,mysql2,mariadb,ioredis,iovalkey',
+          hidden: 'pg,mysql2,mariadb,ioredis,iovalkey,redis',
         });
         expect(code).to.equal(1);
         expect(stderr).to.include('"npm install mysql2" or "npm install mariadb"').and.include('"npm install ioredis"');
