@@ -152,7 +152,7 @@ export class Grant {
   start(): void {
     if (this.#owner === 'preparing') this.#owner = 'running';
     if (this.parent) this.parent.start();
-    else this.terms.lease?.extend();
+    else this.terms.lease?.use();
   }
 
   /** For a grant that has no guard. Nested grants that have one outlive the lease. */

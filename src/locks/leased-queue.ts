@@ -1,6 +1,5 @@
 import type { Lease, LeaseRequest, LeaseTicket, LockStore } from '../contracts/lock-store';
 import { LockUnavailableError } from '../errors';
-import { LEASE_SLICE_MS } from '../support/limits';
 import type { Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Grant } from './grant';
@@ -94,7 +93,7 @@ export class LeasedQueue extends LockQueue {
       lease.leftMs <= 0 &&
       fits(lease, next) &&
       !lease.lost.raised &&
-      performance.now() - lease.grantedAt < Math.min(LEASE_SLICE_MS, lease.leaseMs / 3)
+      lease.hasSliceLeft
     );
   }
 

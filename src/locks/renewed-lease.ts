@@ -1,7 +1,7 @@
 import type { Lease } from '../contracts/lock-store';
 import { LockLostError } from '../errors';
 import { Timer } from '../support/clock';
-import { RELEASE_MS } from '../support/limits';
+import { LEASE_SLICE_MS, MAX_LEASE_SLICE_MS, RELEASE_MS } from '../support/limits';
 import { settlesWithin, start } from '../support/promises';
 import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
@@ -18,7 +18,8 @@ interface LeaseTerms {
 /** Renews a lease until it is released, and raises a signal if it ends before that. */
 export class RenewedLease {
   readonly lost = new Signal();
-  readonly grantedAt = performance.now();
+  readonly #grantedAt = performance.now();
+  #sliceEndsAt: number | undefined;
   #validUntil: number;
   #timer: Timer | undefined;
   #extension: NodeJS.Immediate | undefined;
@@ -42,12 +43,29 @@ export class RenewedLease {
     this.method = method;
     this.releaseFailed = releaseFailed;
     this.#validUntil = lease.validUntil;
-    if (this.#validUntil - this.grantedAt > (leaseMs * 2) / 3) this.#scheduleRenewal();
-    else this.#extension = setImmediate(() => this.extend());
+    if (this.#validUntil - this.#grantedAt > (leaseMs * 2) / 3) this.#scheduleRenewal();
+    else this.#extension = setImmediate(() => this.#extend());
+  }
+
+  /** Whether this process may still pass it among its own waiters. */
+  get hasSliceLeft(): boolean {
+    return performance.now() < (this.#sliceEndsAt ?? this.#grantedAt + Math.min(LEASE_SLICE_MS, this.leaseMs / 3));
+  }
+
+  /**
+   * A method starts under it. Where the first has waited long for the pool, all calls are slow, and a slice of the usual
+   * length would serve only one. So the slice lasts as long again as that wait.
+   */
+  use(): void {
+    this.#extend();
+    if (this.#sliceEndsAt !== undefined) return;
+    const now = performance.now();
+    const sliceMs = Math.min(Math.max(LEASE_SLICE_MS, now - this.#grantedAt), MAX_LEASE_SLICE_MS);
+    this.#sliceEndsAt = now + Math.min(sliceMs, this.leaseMs / 3);
   }
 
   /** A lease granted for a short time is extended once BEGIN is out, and before the method can block the event loop. */
-  extend(): void {
+  #extend(): void {
     if (!this.#extension) return;
     clearImmediate(this.#extension);
     this.#extension = undefined;

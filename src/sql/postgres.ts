@@ -209,10 +209,11 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   private withLocks(request: GuardRequest): statements.LockRequest {
-    const { keys, shared } = request;
+    const { keys, shared, waitMs, leaseMs, likelyBusy } = request;
     if (this.shared) for (const key of keys) this.shared.delete(key);
     if (shared) for (const key of shared) (this.shared ??= new Set()).add(key);
-    return { ...request, locks: keys.map((key) => this.lockOf(key)) };
+    // A spread that adds a property takes V8 many times as long.
+    return { keys, shared, waitMs, leaseMs, likelyBusy, locks: keys.map((key) => this.lockOf(key)) };
   }
 
   private lockOf(key: string): string {

@@ -20,6 +20,8 @@ export const DEADLOCK_CHECK_MS = 150;
 export const LAST_ANSWER_MS = 150;
 /** A batch ends with the member that passes this. Well below LATE_WORK_MS, so that late work seldom stops waiting. */
 export const MAX_BATCH_MS = 200;
+/** The longest that LEASE_SLICE_MS is stretched to while the pool is full. */
+export const MAX_LEASE_SLICE_MS = 200;
 /** A guard proves that the COMMIT before it is over. The reply to that comes first, unless it is lost. */
 export const COMMIT_REPLY_MS = 250;
 /** The least time between two postings of the names of long holders, each of which opens a connection. */

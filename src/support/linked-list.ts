@@ -10,15 +10,27 @@ export class LinkedList<T extends Linked<T>> {
   size = 0;
 
   append(member: T): void {
-    this.insert(member, this.last, undefined);
+    member.previous = this.last;
+    if (this.last) this.last.next = member;
+    else this.first = member;
+    this.last = member;
+    this.size += 1;
   }
 
   prepend(member: T): void {
-    this.insert(member, undefined, this.first);
+    member.next = this.first;
+    if (this.first) this.first.previous = member;
+    else this.last = member;
+    this.first = member;
+    this.size += 1;
   }
 
   remove(member: T): void {
-    this.link(member.previous, member.next);
+    const { previous, next } = member;
+    if (previous) previous.next = next;
+    else this.first = next;
+    if (next) next.previous = previous;
+    else this.last = previous;
     member.previous = member.next = undefined;
     this.size -= 1;
   }
@@ -26,18 +38,5 @@ export class LinkedList<T extends Linked<T>> {
   moveToFront(member: T): void {
     this.remove(member);
     this.prepend(member);
-  }
-
-  private insert(member: T, previous: T | undefined, next: T | undefined): void {
-    this.link(previous, member);
-    this.link(member, next);
-    this.size += 1;
-  }
-
-  private link(previous: T | undefined, next: T | undefined): void {
-    if (previous) previous.next = next;
-    else this.first = next;
-    if (next) next.previous = previous;
-    else this.last = previous;
   }
 }

@@ -2,6 +2,8 @@ import type { TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { boundaryIn, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
 
+const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback/i;
+
 /**
  * Sends the user's SQL through the gate of a transaction, and tells the control of what it sets or undoes.
  * The other parameters are those of `TransactionLink.statement`.
@@ -14,6 +16,7 @@ export function sendInTransaction<T>(
   writes = (): boolean => isWrite(sql),
   reads = (): boolean => isRead(sql),
 ): Promise<T> {
+  if (!MAY_CONCERN_CONTROL.test(sql)) return link.statement(send, outside, writes, reads);
   const { control } = link.connection;
   const sendInTurn = (): PromiseLike<T> => {
     if (/savepoint/i.test(sql)) control.beforeSavepointIsSet?.();

@@ -108,8 +108,8 @@ export class Routing {
       connection.noteFailure?.();
       throw error;
     };
-    const refusal = link.state === 'open' && this.host?.isUnderLock() && boundaryError(text);
-    if (refusal) return Promise.reject(refusal);
+    const refusal = boundaryError(text);
+    if (refusal && link.state === 'open' && this.host?.isUnderLock()) return Promise.reject(refusal);
     return sendInTransaction(
       link,
       text,

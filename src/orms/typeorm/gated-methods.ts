@@ -81,8 +81,9 @@ export function gatedMethods(
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sendInTurn = (): Promise<unknown> =>
         (work.statement = subscribed ? listen(source.host(), runner, undefined, () => withPass(runner, send)) : send());
-      const refusal = link.state === 'open' && source.host()?.isUnderLock() && boundaryError(sql);
-      return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, sendInTurn, outside);
+      const refusal = boundaryError(sql);
+      if (refusal && link.state === 'open' && source.host()?.isUnderLock()) return Promise.reject(refusal);
+      return sendInTransaction(link, sql, sendInTurn, outside);
     },
     stream: (...args) =>
       link.statement(

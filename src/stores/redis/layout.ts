@@ -15,6 +15,8 @@ export const QUEUE_MS = 3000;
 export const NOTE_MS = 1000;
 /** How often a waiting process shows itself, and looks at the lease. */
 export const POLL_MS = 100;
+/** The same for a process that waits for many keys, and relies on the messages. Twice within ALIVE_MS. */
+export const HEARTBEAT_MS = 250;
 /** A holder from another library sends no message when it leaves. */
 export const FOREIGN_POLL_MS = 15;
 export const CHANNEL_PREFIX = 'mutex-grant:';

@@ -9,7 +9,7 @@ import type {
 import { ignore } from '../../support/promises';
 import { Sharing } from '../sharing/sharing';
 import { Commands, grantedTooLate } from './commands';
-import { CHANNEL_PREFIX, GRANT_MS, holderOf, leaseValue, ticketOf, ticketText } from './layout';
+import { CHANNEL_PREFIX, HEARTBEAT_MS, POLL_MS, GRANT_MS, holderOf, leaseValue, ticketOf, ticketText } from './layout';
 import type { Link } from './link';
 import { RemoteQueue } from './remote-queue';
 import { Subscriber } from './subscriber';
@@ -19,6 +19,8 @@ import { waitBoard } from './wait-board';
 /** A grant with less of its time surely left than this is renewed before anyone relies on it. */
 const TRUSTED_SHARE = 0.4;
 const CROWD = 4;
+/** Polls for more keys than this would be most of the store's work. */
+const MANY_KEYS = 16;
 
 /** Leases in one Redis. A free key costs one SET; a taken one is queued for, and handed over by its holder. */
 export class RedisStore implements LockStore {
@@ -117,6 +119,7 @@ export class RedisStore implements LockStore {
         },
         foundLate: (value) => this.returnStray(name, value),
         polling: () => this.subscriber.needed(),
+        pollMs: () => (this.queues.size > MANY_KEYS && this.subscriber.listening ? HEARTBEAT_MS : POLL_MS),
       });
       this.queues.set(ticket.name, queue);
     }

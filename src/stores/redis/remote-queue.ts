@@ -11,6 +11,8 @@ export interface QueueEvents {
   /** The lease's value, from a reply that came after its deadline. */
   foundLate(value: string): void;
   polling(): void;
+  /** How soon to poll behind a holder that will send a message. */
+  pollMs(): number;
 }
 
 /** This process's tickets in the queue of one key. Its polls are the heartbeat, and make up for lost messages. */
@@ -85,7 +87,7 @@ export class RemoteQueue {
     if (!waiting) return POLL_MS;
     const holder = holderOf(value);
     if (waiting.text !== ticketOf(value)) waiting.observer.busy(holder);
-    return this.resendAll ? 0 : holder ? POLL_MS : FOREIGN_POLL_MS;
+    return this.resendAll ? 0 : holder ? this.events.pollMs() : FOREIGN_POLL_MS;
   }
 
   private firstWaiting(): Ticket | undefined {

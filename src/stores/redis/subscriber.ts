@@ -8,6 +8,7 @@ const MAX_MISSED = 3;
 /** The connection on which grants arrive, open only while calls wait. Waiters also poll, so it may fail freely. */
 export class Subscriber {
   private connection: SideConnection | undefined;
+  private subscribed: SideConnection | undefined;
   private missed = 0;
   private openedAt = -Infinity;
   private idleTimer: NodeJS.Timeout | undefined;
@@ -18,6 +19,11 @@ export class Subscriber {
     private readonly onMessage: (message: string) => void,
     private readonly onSubscribed: () => void,
   ) {}
+
+  /** Whether messages arrive, as far as can be told. */
+  get listening(): boolean {
+    return this.connection !== undefined && this.connection === this.subscribed;
+  }
 
   needed(): void {
     clearTimeout(this.idleTimer);
@@ -44,7 +50,7 @@ export class Subscriber {
     this.missed = 0;
   }
 
-  private async open(): Promise<unknown> {
+  private async open(): Promise<void> {
     // A Cluster passes every message to every node.
     const connection = this.port.openSideConnection();
     this.connection = connection;
@@ -53,8 +59,9 @@ export class Subscriber {
       this.missed = 0;
       this.onMessage(message);
     };
-    return connection.subscribe(this.channel, onMessage, () => {
+    await connection.subscribe(this.channel, onMessage, () => {
       if (this.connection === connection) this.connection = undefined;
     });
+    this.subscribed = connection;
   }
 }
