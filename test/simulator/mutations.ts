@@ -55,6 +55,15 @@ export const MUTATIONS: Mutation[] = [
   without('confirm-before-commit', 1010, [COMPLETION, 'confirm(relied, true, session);', 'undefined;']),
   without('keys-kept-during-commit', 14257, [INVARIANT, 'if (kept.length === 0) return stored;', 'return stored;']),
   without('reliance', 2, ['locks/grant.ts', 'this.#dependents > 0 || (', '(']),
+  shownBy('left held', 'head-start-given-back', 13, [
+    'engine/steps/head-start.ts',
+    'if (this.#session) this.#giveBack(this.#session);',
+  ]),
+  without('answer-of-head-start', 33, [
+    'engine/steps/begin.ts',
+    'early ?? control.begin',
+    "early?.then(() => 'held' as const) ?? control.begin",
+  ]),
   without('kept-guards', 154, ['engine/transaction/session.ts', 'return control.keepGuards(', 'return void (']),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres.ts', 'take, statements.PROTECT]', 'take]']),
