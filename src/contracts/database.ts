@@ -98,6 +98,8 @@ export interface AutocommitStatement<T> {
   reads(): boolean;
   /** Whether it is the COMMIT of a transaction that the user began. */
   commits?(): boolean;
+  /** Whether, after this error, it may yet be stored. Its keys are then kept for a lease. */
+  mayLandAfter?(error: unknown): boolean;
   /** Whether it has its connection already. */
   connected?(): boolean;
   /** Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. */

@@ -4,7 +4,7 @@ import { NO_GRANTS } from '../locks/reliance';
 import { deferred } from '../support/promises';
 import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
 import { Context } from './context';
-import { check, confirm, keepKeysUntil } from './invariant';
+import { check, confirm, keepKeysForALease, keepKeysUntil } from './invariant';
 import { internalPlan } from './plan';
 import { realTransactions } from './provider';
 import { identify, mustIdentify, run } from './runner';
@@ -94,6 +94,9 @@ async function sendChecked<T>(
     });
     if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
     return result;
+  } catch (error) {
+    if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);
+    throw error;
   } finally {
     answered.resolve();
   }

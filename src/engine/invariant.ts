@@ -60,7 +60,7 @@ export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, e
 }
 
 /** A COMMIT with no answer may still land, and a guard on another session does not wait for that. */
-export function keepKeysForALease(grants: readonly Grant[], except: Guard): void {
+export function keepKeysForALease(grants: readonly Grant[], except?: Guard): void {
   for (const grant of grants) {
     if ((grant.findGuard() ?? except) === except) continue;
     grant.beginCommit();

@@ -16,6 +16,8 @@ export const HEAD_START_MS = 100;
 export const FAIR_GIVE_WAY_MS = 100;
 /** Longer than both, which end a jam at the pool. And a call that nobody awaits looks like a cycle for a moment. */
 export const DEADLOCK_CHECK_MS = 150;
+/** However small `waitMs` is, a call that has its lease tries for its guard this long. Longer than HEAD_START_MS. */
+export const OUTWAIT_HEAD_START_MS = 150;
 /** What a request that is under way still gets when `waitMs` has run out. */
 export const LAST_ANSWER_MS = 150;
 /** A batch ends with the member that passes this. Well below LATE_WORK_MS, so that late work seldom stops waiting. */

@@ -61,9 +61,10 @@ export const MUTATIONS: Mutation[] = [
   ]),
   without('answer-of-head-start', 33, [
     'engine/steps/begin.ts',
-    'early ?? control.begin',
-    "early?.then(() => 'held' as const) ?? control.begin",
+    'result ?? send()',
+    "(result ? ('held' as const) : send())",
   ]),
+  without('snapshot-of-head-start', 499, ['engine/steps/head-start.ts', '!(await control.keepsSnapshot())', 'true']),
   without('kept-guards', 154, ['engine/transaction/session.ts', 'return control.keepGuards(', 'return void (']),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres.ts', 'take, statements.PROTECT]', 'take]']),

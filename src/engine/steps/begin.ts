@@ -148,7 +148,10 @@ async function sendBegin(request: CallRequest, transaction: Transaction, line?: 
     const early = request.headStart?.takeAnswer();
     // A session that has guards already may have been evicted, and only an answer would say otherwise.
     if (!early && session.guarded.length === 0) session.heartbeat.heard(performance.now());
-    return guards.attempt(grants, waitMs, leaseMs, (guard) => early ?? control.begin({ isolation, readOnly, guard }));
+    return guards.attempt(grants, waitMs, leaseMs, (guard) => {
+      const send = (): Promise<GuardResult> => control.begin({ isolation, readOnly, guard });
+      return early?.then((result) => result ?? send()) ?? send();
+    });
   };
   if (keys.length > 0 || (await inTurn(() => attempt(0))) !== 'held') {
     await waitForGuards(request, { keys, guards, line, inTurn, attempt });

@@ -11,14 +11,18 @@ const MAX_CONTENDED_KEYS = 1000;
 /** When each key was last found taken, in the order in which that first happened. */
 const contended = new WeakMap<Configuration, Map<string, number>>();
 
+/** Those whose server has turned out to give each transaction one snapshot. */
+const keepingSnapshots = new WeakSet<Configuration>();
+
 /**
  * BEGIN and a try for the guard, sent while the store is asked for the lease of a key that is probably free. The call
- * queues as any other does, and takes this session over only once it has the lease.
+ * queues as any other does, and takes this session over only once it has the lease. Trying the guard may take the
+ * snapshot, which would miss the work of a holder that has only the lease. So this is for READ COMMITTED alone.
  */
 export class HeadStart {
   #state: 'connecting' | 'sent' | 'over' = 'connecting';
   #session: Session | undefined;
-  #answer: Promise<GuardResult> | undefined;
+  #answer: Promise<GuardResult | undefined> | undefined;
   /** A store that is slow to answer must not keep connections from the pool, or the guard from its next holder. */
   readonly #timer = new Timer(HEAD_START_MS, () => this.abandon(), false);
 
@@ -34,6 +38,8 @@ export class HeadStart {
     const key = keys[0];
     if (!store || caller || modes || key === undefined || keys.length > 1) return false;
     if (settings.waitMs === 0 || settings.fair) return false;
+    const isolation = settings.isolation ?? database.defaultIsolation;
+    if (isolation ? isolation !== 'READ COMMITTED' : keepingSnapshots.has(configuration)) return false;
     if (locks.isInUse(key)) return (noteContention(configuration, key), false);
     const isCalm = performance.now() - (contended.get(configuration)?.get(key) ?? -Infinity) > CONTENDED_MS;
     return isCalm && (database.canBeginAtOnce?.() ?? false);
@@ -47,8 +53,8 @@ export class HeadStart {
     return this.#session;
   }
 
-  /** After `takeSession`, and only once: it stands for the call's first attempt at its guard. */
-  takeAnswer(): Promise<GuardResult> | undefined {
+  /** After `takeSession`, and only once: it stands for the call's first attempt at its guard, unless it gives nothing. */
+  takeAnswer(): Promise<GuardResult | undefined> | undefined {
     const answer = this.#answer;
     this.#answer = undefined;
     return answer;
@@ -70,14 +76,22 @@ export class HeadStart {
 
   #begin(session: Session): void {
     if (this.#state === 'over') return this.#giveBack(session);
-    const { keys, settings, configuration } = this.call.plan;
-    const { isolation = configuration.database.defaultIsolation, readOnly = false, leaseMs } = settings;
-    const guard = { keys, waitMs: 0, leaseMs };
     this.#state = 'sent';
     this.#session = session;
     session.heartbeat.heard(performance.now());
-    this.#answer = session.mutex.run(() => session.control.begin({ isolation, readOnly, guard }));
+    this.#answer = session.mutex.run(() => this.#tryGuard(session));
     this.#answer.catch(ignore);
+  }
+
+  async #tryGuard({ control }: Session): Promise<GuardResult | undefined> {
+    const { keys, settings, configuration } = this.call.plan;
+    const { isolation = configuration.database.defaultIsolation, readOnly = false, leaseMs } = settings;
+    const result = await control.begin({ isolation, readOnly, guard: { keys, waitMs: 0, leaseMs } });
+    if (result !== 'held' || isolation || !(await control.keepsSnapshot())) return result;
+    keepingSnapshots.add(configuration);
+    await control.rollback();
+    await control.cleanUp?.();
+    return undefined;
   }
 
   #end(): void {

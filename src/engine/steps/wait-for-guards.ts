@@ -3,7 +3,7 @@ import type { GuardResult } from '../../contracts/control';
 import { UNKNOWN_METHOD } from '../../contracts/inspector';
 import { crossedLocks } from '../../locks/deadlock-watch';
 import { Timer } from '../../support/clock';
-import { DATABASE_ANSWER_MS, GUARD_SLICE_MS, LAST_ANSWER_MS } from '../../support/limits';
+import { DATABASE_ANSWER_MS, GUARD_SLICE_MS, LAST_ANSWER_MS, OUTWAIT_HEAD_START_MS } from '../../support/limits';
 import { settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
 import type { Pool } from '../pool';
@@ -47,7 +47,8 @@ export function waitForGuards(request: CallRequest, wait: GuardWait): Promise<vo
     };
     const fail = (error: unknown): void => (end(), reject(error));
     const { pool } = call.plan.configuration;
-    const deadline = performance.now() + budget.remainingMs + DATABASE_ANSWER_MS;
+    const startedAt = performance.now();
+    const deadline = startedAt + budget.remainingMs + DATABASE_ANSWER_MS;
     const silent = (): void => {
       pool.noteSilence(true);
       const giveUp = (): void =>
@@ -69,7 +70,8 @@ export function waitForGuards(request: CallRequest, wait: GuardWait): Promise<vo
         if (result === 'deadlock' && !isBystander(call, wait))
           throw crossedLocks(keys[0] ?? '', otherKeys(request, keys));
         if (ended) return;
-        if (budget.remainingMs === 0) throw (timer.clear(), await whyRefused(request, wait));
+        if (budget.remainingMs === 0 && !mayFaceHeadStart(call, askedAt - startedAt))
+          throw (timer.clear(), await whyRefused(request, wait));
         line?.stepForward();
         // A joined call's statement outlasts a cancellation, and holds up its transaction.
         if (performance.now() - askedAt >= sliceMs && (await isBehindSharers(wait))) {
@@ -81,6 +83,13 @@ export function waitForGuards(request: CallRequest, wait: GuardWait): Promise<vo
     };
     repeat().catch(fail);
   });
+}
+
+/** A call that has its leases may find a guard with another process's head start, which is no holder and soon leaves. */
+function mayFaceHeadStart({ plan: { configuration } }: Call, waitedMs: number): boolean {
+  return (
+    configuration.store !== undefined && !configuration.database.singleConnection && waitedMs < OUTWAIT_HEAD_START_MS
+  );
 }
 
 async function isBehindSharers({ guards, inTurn }: GuardWait): Promise<boolean> {

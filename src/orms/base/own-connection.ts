@@ -1,5 +1,6 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
-import { PropagationError } from '../../errors';
+import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
+import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
 import {
@@ -12,16 +13,19 @@ import {
   locksRows,
 } from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
+import { ignore } from '../../support/promises';
 import type { Hosts } from './hosts';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] };
+
+const NO_ANSWER =
+  'The COMMIT of this write got no answer, so it may or may not be stored. Read it back under the same key.';
 
 /** A PostgreSQL connection that the user has taken, and on which they may begin transactions with SQL. */
 export class OwnConnection {
   /** Keeps a statement from overtaking one that waits for its check. */
   readonly #turns = new Mutex();
   #begun: Begun | undefined;
-  #abandoned = false;
 
   constructor(
     private readonly hosts: Hosts,
@@ -41,12 +45,16 @@ export class OwnConnection {
     });
   }
 
-  /** The user gives it back. Returns whether it is unfit for the pool. */
-  abandon(): boolean {
-    const unfit = this.#begun !== undefined || this.#turns.locked;
-    this.#abandoned = unfit;
-    this.#end();
-    return unfit;
+  /** The user gives it back. Statements that wait for their check go first, unless it is to be destroyed. */
+  release(destroy: boolean, giveBack: (unfit: boolean) => void): void {
+    const release = (): void => {
+      // The connection's next user would commit what is left open.
+      const unfit = destroy || this.#begun !== undefined;
+      this.#end();
+      giveBack(unfit);
+    };
+    if (this.#turns.locked && !destroy) void this.#turns.drained().then(release).catch(ignore);
+    else release();
   }
 
   /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
@@ -55,7 +63,9 @@ export class OwnConnection {
     try {
       await step('BEGIN');
       const result = await this.#check(sql, send);
-      await step('COMMIT');
+      await step('COMMIT').catch((cause: unknown) => {
+        throw !this.#begun && isUnanswered(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
+      });
       return result;
     } catch (error) {
       if (this.#begun) await step('ROLLBACK').catch(this.close);
@@ -66,7 +76,7 @@ export class OwnConnection {
   async #check<T>(sql: string, send: () => Promise<T>): Promise<T> {
     const host = this.hosts.last;
     this.#noteStart(sql);
-    if (!host || this.#abandoned || isRollback(sql)) return this.#send(sql, send);
+    if (!host || isRollback(sql)) return this.#send(sql, send);
     const begun = this.#begun;
     if (begun && isWrite(sql)) host.foreignWrite(begun);
     if (begun && isRead(sql)) await host.foreignRead(begun);
@@ -74,6 +84,7 @@ export class OwnConnection {
       writes: () => !isRead(sql) || isWrite(sql),
       reads: () => isRead(sql),
       commits: () => isCommit(sql),
+      mayLandAfter: (error) => isCommit(sql) && isUnanswered(error),
       connected: () => true,
       send: (admit) => admit().then(() => this.#send(sql, send)),
     });
@@ -114,4 +125,9 @@ function refusalOf(sql: string, host: DatabaseHost): PropagationError | undefine
     `This statement uses a client of its own, ${inside ? 'and would not be part of the current' : 'and could wait for a suspended'} ` +
       'transaction. Send it through the pool or the ORM instance; or, if it should stand alone, run it in detach().',
   );
+}
+
+function isUnanswered(error: unknown): boolean {
+  const { code, severity } = Object(error) as { code?: string; severity?: string };
+  return !(error instanceof LockLostError) && (isFatal(error) || !provesRollback(severity && code, false));
 }

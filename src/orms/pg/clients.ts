@@ -39,10 +39,9 @@ export function checkedClient(client: PgClient, hosts: Hosts): PgClient {
   };
   let released = false;
   const giveBack: Method = (destroy) => {
-    if (!released) Object.assign(client, { query });
+    if (released) throw new Error('Release called on client which has already been released to the pool.');
     released = true;
-    // The connection's next user would commit what is left open.
-    return release(destroy || own.abandon());
+    own.release(Boolean(destroy), (unfit) => (Object.assign(client, { query }), release(destroy || unfit)));
   };
   return Object.assign(client, { query: checked, release: giveBack });
 }

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect } from 'chai';
 import {
   configure,
@@ -7,8 +8,14 @@ import {
   type LockStore,
 } from 'locked-transactional';
 import { Mutex } from 'redis-semaphore';
-import { failureOf, increment, newCounter, until, untilQueuedInRedis } from '../../support/race';
+import { failureOf, increment, newCounter, refuse, until, untilQueuedInRedis } from '../../support/race';
 import { describeStack, targets, useStack } from '../../support/stack';
+
+const standingLease = () => ({
+  validUntil: performance.now() + 60_000,
+  renew: async () => true,
+  release: async () => {},
+});
 
 for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
   describe(`BEGIN ahead of the lease: ${describeStack({ ...target, redis: true })}`, () => {
@@ -44,8 +51,7 @@ for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
     it('costs a free key no round trip of its own', () =>
       withSilentStore(async (observers) => {
         const key = await newCounter(stack);
-        const lease = { validUntil: performance.now() + 60_000, renew: async () => true, release: async () => {} };
-        onBegin = () => observers.pop()?.granted(lease);
+        onBegin = () => observers.pop()?.granted(standingLease());
         await withLockedTransaction({ key, database: 'silent' }, () => increment(stack, key));
         expect(sent).to.deep.equal(['BEGIN']);
       }));
@@ -62,13 +68,62 @@ for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
         expect((await call).name).to.equal('AbortError');
       }));
 
+    for (const how of ['the call', 'the server']) {
+      it(`takes no snapshot before the lease, when ${how} asks for one snapshot`, async () => {
+        const url = new URL(stack.options.url!);
+        if (how === 'the server') url.searchParams.set('options', '-c default_transaction_isolation=serializable');
+        const own = await require(`../../support/backends/${target.orm}`).open({
+          ...stack.options,
+          url: url.href,
+          poolSize: 2,
+          guard: true,
+        });
+        const key = await newCounter(stack);
+        const connect = own.database.connect.bind(own.database);
+        let begun: Promise<unknown> | undefined;
+        own.database.connect = async () => {
+          const connection = await connect();
+          const { begin } = connection.control;
+          connection.control.begin = (request: unknown) => (begun = begin.call(connection.control, request));
+          return connection;
+        };
+        // The last holder, which has only the lease, ends after any early BEGIN and before this call's lease.
+        const request: LockStore['request'] = (_request, observer) => {
+          void nextTurn()
+            .then(() => begun)
+            .then(() => increment(stack, key))
+            .then(() => observer.granted(standingLease()));
+          return { cancel() {} };
+        };
+        const handle = configure({ name: 'own', database: own.database, locks: { request } });
+        await withTransaction({ database: 'own' }, () => {});
+        const isolation = how === 'the call' ? 'REPEATABLE READ' : undefined;
+        const seen = await withLockedTransaction({ key, database: 'own', isolation }, () => own.rows.read(key));
+        await handle.close();
+        await own.close();
+        expect(seen).to.equal(1);
+      });
+    }
+
+    it('is outwaited by a call that has the lease and will not wait', () =>
+      withSilentStore(async () => {
+        const key = await newCounter(stack);
+        const stop = new AbortController();
+        const early = failureOf(
+          withLockedTransaction({ key, database: 'silent', waitMs: 60_000, signal: stop.signal }, refuse),
+        );
+        await until('BEGIN has been sent', () => sent.includes('BEGIN'));
+        // The second attempt shows that the first was refused.
+        onBegin = () => sent.length > 2 && stop.abort();
+        await withLockedTransaction({ key, waitMs: 0 }, () => {}).finally(() => stop.abort());
+        await early;
+      }));
+
     it('waits for a holder that has only the lease, without the guard, and then sees its work', async () => {
       const key = await newCounter(stack);
       const mutex = new Mutex(stack.redis!, key, { refreshInterval: 0, lockTimeout: 60_000 });
       await mutex.acquire();
-      const call = withLockedTransaction({ key, isolation: 'REPEATABLE READ', waitMs: 60_000 }, () =>
-        increment(stack, key),
-      );
+      const call = withLockedTransaction({ key, waitMs: 60_000 }, () => increment(stack, key));
       await untilQueuedInRedis(stack, key);
       await until('the transaction has been rolled back', () => sent.includes('ROLLBACK'));
       await increment(stack, key);

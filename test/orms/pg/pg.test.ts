@@ -4,7 +4,16 @@ import { pgDatabase } from 'locked-transactional/pg';
 import { Client, Pool, type PoolClient } from 'pg';
 import QueryStream from 'pg-query-stream';
 import postgres from 'postgres';
-import { Barrier, failureOf, increment, newCounter, refuse, until } from '../../support/race';
+import {
+  Barrier,
+  failureOf,
+  increment,
+  isQueuedFor,
+  newCounter,
+  refuse,
+  throughProxy,
+  until,
+} from '../../support/race';
 import { uniqueKey, useStack } from '../../support/stack';
 
 const ADD = 'UPDATE counter SET value = value + 1 WHERE id = $1';
@@ -129,6 +138,17 @@ describe('pgDatabase', () => {
         }));
     }
 
+    it('finishes the statements that were sent before its release', async () => {
+      const key = await newCounter(stack);
+      await withLock({ key, guard: true }, async () => {
+        const client = await stack.pool.connect();
+        const written = client.query(ADD, [key]);
+        client.release();
+        await written;
+      });
+      expect(await stack.rows.read(key)).to.equal(1);
+    });
+
     it('refuses a read under a lock that is younger than its snapshot', () =>
       withClient(async (client) => {
         const key = await newCounter(stack);
@@ -187,4 +207,23 @@ describe('pgDatabase', () => {
     expect(() => pgDatabase(stack.options.url as never)).to.throw(TypeError, /of type string\.$/);
     await sql.end();
   });
+});
+
+describe('a write on a client of its own whose COMMIT gets no answer', () => {
+  const stack = useStack({ orm: 'pg', dialect: 'postgres' });
+
+  it('is a CommitUnknownError, and keeps the key', () =>
+    throughProxy(stack, async (proxied, proxy) => {
+      const key = await newCounter(proxied);
+      const call = withLock({ key, guard: true, leaseMs: 3000 }, async () => {
+        const client = (await (proxied as typeof proxied & { pool: Pool }).pool.connect()).on('error', () => {});
+        void proxy.once('up', /COMMIT/, 'cut-and-hold');
+        await client.query(ADD, [key]).finally(() => client.release());
+      });
+      expect((await failureOf(call)).name).to.equal('CommitUnknownError');
+      const next = withLockedTransaction({ key, waitMs: 30_000 }, () => increment(proxied, key));
+      await until('the next call waits', () => isQueuedFor(proxied, key));
+      proxy.restore();
+      expect(await next).to.equal(1);
+    }));
 });

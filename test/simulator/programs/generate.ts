@@ -1,5 +1,6 @@
 import type { Propagation } from 'locked-transactional';
 import { Random } from '../random';
+import { drawLateLease } from './draw-late-lease';
 import { drawFault, drawPause } from './draw-faults';
 import { drawModes } from './draw-modes';
 import { drawNarrowCase } from './draw-narrow-case';
@@ -249,6 +250,7 @@ class Generator {
 
 /** The first release has exclusive keys only, and stores no results. */
 export function generate(seed: number, engine: 'current' | 'release' = 'current'): Program {
+  if (seed % 100 === 99 && engine === 'current') return drawLateLease(seed);
   const program = new Generator(seed).program();
   return engine === 'release' ? program : drawResults(drawModes(program));
 }

@@ -109,6 +109,8 @@ export interface Program {
   extras?: boolean;
   /** Whether BEGIN may be sent while the lease is asked for. */
   headStarts?: boolean;
+  /** The process whose messages to the store are slow. */
+  farFromStore?: number;
   /** How the table of results starts, if there is one: empty, or with an expired result for each idempotency key. */
   results?: 'empty' | 'expired';
   tasks: Task[];

@@ -28,7 +28,8 @@ export class StoreClient implements LockStore {
     private readonly server: StoreServer,
     readonly process: SimulatedProcess,
   ) {
-    this.#latency = process.world.latency(200 + process.index);
+    const latency = process.world.latency(200 + process.index);
+    this.#latency = process.world.program.farFromStore === process.index ? () => 30 * latency() : latency;
     const { notes } = server;
     this.waits = {
       post: (key, id, note) => this.#ask(() => notes.set(key, { ...notes.get(key), [id]: note })),
