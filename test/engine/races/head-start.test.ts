@@ -21,7 +21,7 @@ for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
   describe(`BEGIN ahead of the lease: ${describeStack({ ...target, redis: true })}`, () => {
     const stack = useStack({ ...target, redis: true });
     const sent: string[] = [];
-    let onBegin = () => {};
+    let onBegin: () => unknown = () => {};
 
     before(async () => {
       const connect = stack.database.connect.bind(stack.database);
@@ -29,7 +29,7 @@ for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
         const connection = await connect();
         const { control } = connection;
         const { begin, rollback } = control;
-        control.begin = (request) => (sent.push('BEGIN'), onBegin(), begin.call(control, request));
+        control.begin = async (request) => (sent.push('BEGIN'), await onBegin(), begin.call(control, request));
         control.rollback = () => rollback.call(control).then(() => void sent.push('ROLLBACK'));
         return connection;
       };
@@ -113,8 +113,10 @@ for (const target of targets.filter(({ dialect }) => dialect === 'postgres')) {
           withLockedTransaction({ key, database: 'silent', waitMs: 60_000, signal: stop.signal }, refuse),
         );
         await until('BEGIN has been sent', () => sent.includes('BEGIN'));
-        // The second attempt shows that the first was refused.
-        onBegin = () => sent.length > 2 && stop.abort();
+        // The head start ends between this call's first attempt and its second.
+        let attempts = 0;
+        const bothRolledBack = () => sent.filter((each) => each === 'ROLLBACK').length > 1;
+        onBegin = () => ++attempts === 2 && (stop.abort(), until('the head start has ended', bothRolledBack));
         await withLockedTransaction({ key, waitMs: 0 }, () => {}).finally(() => stop.abort());
         await early;
       }));
