@@ -22,9 +22,6 @@ import { GuardWaits } from './postgres-waits';
 import type { SqlChannel, SqlResult } from './sql-channel';
 import { StandardControl } from './standard-control';
 
-export { isPostgresConflict } from './postgres-errors';
-export type { PostgresHints } from './postgres-settings';
-
 /**
  * The guards of BEGIN are locks of the transaction. Later ones, which a savepoint could drop, and those that outlast
  * the transaction are locks of the session.

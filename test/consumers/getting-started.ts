@@ -3,18 +3,16 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startUnsharedServer } from '../support/servers';
-import { tarballArgument } from './install';
+import { emptyFolder, tarballArgument } from './install';
 
 const PAGE = readFileSync(join(__dirname, '..', '..', 'docs', 'getting-started.md'), 'utf8');
 const INSTALL_LIBRARY = 'npm install locked-transactional\n';
 const NPM_SETTINGS = { npm_config_audit: 'false', npm_config_fund: 'false', npm_config_prefer_offline: 'true' };
 
-const folder = mkdtempSync(join(tmpdir(), 'getting-started-'));
-process.once('exit', () => rmSync(folder, { recursive: true, force: true }));
+const folder = emptyFolder('getting-started');
 
 async function shell(commands: string, settings: NodeJS.ProcessEnv) {
   const env = { ...process.env, ...NPM_SETTINGS, ...settings };

@@ -40,8 +40,7 @@ export function queueForKeys(request: CallRequest, isEnough?: (grant: Grant) => 
   const take = (): Promise<void> => takeKeys(request, suspended, grantsToGuard(request, suspended), isEnough);
   const admitted = admitToPool(request);
   if (admitted) return admitted.then(take);
-  if (!request.guarded || !HeadStart.suits(call)) return take();
-  request.headStart = new HeadStart(call);
+  if (request.guarded && HeadStart.suits(call)) request.headStart = new HeadStart(call);
   return take();
 }
 

@@ -15,6 +15,7 @@ import {
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
 import type { Hosts } from './hosts';
+import { effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] };
 
@@ -81,9 +82,7 @@ export class OwnConnection {
     if (begun && isWrite(sql)) host.foreignWrite(begun);
     if (begun && isRead(sql)) await host.foreignRead(begun);
     return host.autocommit({
-      writes: () => !isRead(sql) || isWrite(sql),
-      reads: () => isRead(sql),
-      commits: () => isCommit(sql),
+      ...effectsOf(sql),
       mayLandAfter: (error) => isCommit(sql) && isUnanswered(error),
       connected: () => true,
       send: (admit) => admit().then(() => this.#send(sql, send)),

@@ -11,7 +11,7 @@ import { DriverSession, isConflict } from './session';
 const DIALECTS = { postgres: postgresDialect, mysql: mysqlDialect };
 const hostsOfPools = new WeakMap<object, Hosts>();
 
-export function hostsOf(resource: object): Hosts {
+function hostsOf(resource: object): Hosts {
   const hosts = hostsOfPools.get(resource) ?? new Hosts();
   hostsOfPools.set(resource, hosts);
   return hosts;

@@ -1,12 +1,12 @@
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
-import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
+import type { TransactionLink } from '../../contracts/database';
+import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import type { SqlPool } from './driver';
 import type { Hosts } from './hosts';
 import { clientOf } from './pooled-connection';
 import type { SqlRouter, SqlTransactionOptions } from './router';
 import { watchErrors } from './session';
-import { boundaryError, sendInTransaction } from './statements';
+import { boundaryError, effectsOf, sendInTransaction } from './statements';
 
 type Send<Client, T> = (client: Client) => PromiseLike<T>;
 
@@ -42,11 +42,9 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   query<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const { link } = this;
-    const host = link ? undefined : this.hosts.last;
-    if (!link && !host?.checksStatements()) return this.sendThroughPool(send);
     const refusal = boundaryError(sql);
-    if (refusal) return Promise.reject(refusal);
-    return link ? this.sendIn(link, sql, send) : this.sendChecked(host as DatabaseHost, sql, send);
+    if (refusal && this.isInvolved()) return Promise.reject(refusal);
+    return link ? this.sendIn(link, sql, send) : this.sendOutside(sql, send);
   }
 
   transaction<T>(work: (router: PoolRouting<Client>) => PromiseLike<T>, options?: SqlTransactionOptions): Promise<T> {
@@ -58,17 +56,16 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   private sendIn<T>(link: TransactionLink, sql: string, send: Send<Client, T>): Promise<T> {
     const afterCommit = (): Promise<T> => {
       const current = this.hosts.current();
-      if (current && current !== link) return this.sendIn(current, sql, send);
-      const host = this.hosts.last;
-      return host?.checksStatements() ? this.sendChecked(host, sql, send) : this.sendThroughPool(send);
+      return current && current !== link ? this.sendIn(current, sql, send) : this.sendOutside(sql, send);
     };
     return sendInTransaction(link, sql, () => send(clientOf(link)), afterCommit);
   }
 
-  private sendChecked<T>(host: DatabaseHost, sql: string, send: Send<Client, T>): Promise<T> {
+  private sendOutside<T>(sql: string, send: Send<Client, T>): Promise<T> {
+    const host = this.hosts.last;
+    if (!host?.checksStatements()) return this.sendThroughPool(send);
     return host.autocommit({
-      writes: () => !isRead(sql) || isWrite(sql),
-      reads: () => isRead(sql),
+      ...effectsOf(sql),
       send: (admit) => this.sendThroughPool((client) => admit().then(() => send(client))),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });

@@ -1,6 +1,6 @@
-import type { TransactionLink } from '../../contracts/database';
+import type { AutocommitStatement, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
-import { boundaryIn, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
+import { boundaryIn, isCommit, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
 
 const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback/i;
 
@@ -24,6 +24,11 @@ export function sendInTransaction<T>(
   };
   const sent = link.statement(sendInTurn, outside, writes, reads);
   return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
+}
+
+/** What SQL outside the library's transactions does. Whatever is not known to be a read counts as a write. */
+export function effectsOf(sql: string): Pick<AutocommitStatement<unknown>, 'writes' | 'reads' | 'commits'> {
+  return { writes: () => !isRead(sql) || isWrite(sql), reads: () => isRead(sql), commits: () => isCommit(sql) };
 }
 
 /** The error for SQL that would end a transaction of the library, and drop its guards, or begin another in it. */

@@ -9,7 +9,7 @@ import { checkedClient, joinedClient, queryThrough } from './clients';
 import { withCallback, type Method, type PgClient } from './query-call';
 
 export interface Pool extends Record<'query' | 'connect', Method> {
-  readonly options: SqlPool<PgClient>['server'] & { connectionString?: string; max: number; stream?: unknown };
+  readonly options: SqlPool<PgClient>['server'] & { max: number; stream?: unknown };
   readonly Client: new (options: object) => SqlPool<PgClient>['server'];
 }
 

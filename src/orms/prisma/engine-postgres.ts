@@ -1,5 +1,5 @@
 import type { TransactionControl } from '../../contracts/control';
-import { isPostgresConflict, PostgresControl, type PostgresHints } from '../../sql/postgres';
+import { postgresDialect, type Dialect } from '../../sql/dialects';
 import { givesAnswer, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
 import { accelerateLimitMs } from './accelerate';
 import type { Driver } from './connection';
@@ -20,31 +20,26 @@ function codeOf(error: unknown): string | undefined {
 
 /** PostgreSQL behind any other driver adapter, or behind none. */
 export function enginePostgresDriver(client: Client): Driver {
-  const hints: PostgresHints = {};
+  const dialect = postgresDialect();
   const askOutside = askThroughPool(client);
   return {
     hasGuard: true,
-    isConflict: (error) => isPostgresConflict(codeOf(error)),
-    connect: async () => new PostgresConnection(client, await startTransaction(client), hints, askOutside),
+    isConflict: (error) => dialect.isConflict(codeOf(error)),
+    connect: async () => new PostgresConnection(client, await startTransaction(client), dialect, askOutside),
   };
 }
 
 class PostgresConnection extends EngineConnection {
   readonly control: TransactionControl;
 
-  constructor(
-    client: Client,
-    ref: TransactionRef,
-    hints: PostgresHints,
-    askOutside: Required<SqlChannel>['askOutside'],
-  ) {
+  constructor(client: Client, ref: TransactionRef, dialect: Dialect, askOutside: Required<SqlChannel>['askOutside']) {
     super(client, ref);
     const channel: SqlChannel = {
       codeOf: (error) => (error === this.doubt ? CONNECTION_FAILURE : codeOf(error)),
       askOutside,
       run: (statements) => this.run(statements),
     };
-    this.control = new PostgresControl(channel, hints, true);
+    this.control = dialect.control(channel, { isolation: undefined });
     if (accelerateLimitMs(client) !== undefined) this.renewBetweenAttempts();
   }
 

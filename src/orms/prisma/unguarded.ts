@@ -1,7 +1,7 @@
 import type { Fault, Isolation, TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { isMysqlConflict } from '../../sql/mysql-errors';
-import { isPostgresConflict } from '../../sql/postgres';
+import { isPostgresConflict } from '../../sql/postgres-errors';
 import type { Driver } from './connection';
 import { startTransaction } from './interactive';
 import { EngineConnection } from './engine-connection';

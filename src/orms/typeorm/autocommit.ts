@@ -1,6 +1,7 @@
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import type { DatabaseHost } from '../../contracts/database';
-import { fitsInTransaction, isCommit, isRead, isRollback, isWrite } from '../../sql/statement-text';
+import { fitsInTransaction, isRollback } from '../../sql/statement-text';
+import { effectsOf } from '../base/statements';
 import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -36,9 +37,7 @@ export function checkStatements(
     if (!host?.checksStatements() || isRollback(sql)) return send();
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     return host.autocommit({
-      writes: () => !isRead(sql) || isWrite(sql),
-      reads: () => isRead(sql),
-      commits: () => isCommit(sql),
+      ...effectsOf(sql),
       connected: () => isConnected(runner),
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
