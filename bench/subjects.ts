@@ -138,6 +138,8 @@ const statementsAlone: Open = async (urls) => {
 export const SUBJECTS = {
   'statements alone': statementsAlone,
   'no lock': unlocked(typeormTransactional),
+  'no engine': (urls) => require('./no-engine').withoutEngine(urls, true),
+  'no engine, no Redis': (urls) => require('./no-engine').withoutEngine(urls, false),
   'locked-transactional': ours('typeorm', {}),
   'locked-transactional, fair': ours('typeorm', { fair: true }),
   'locked-transactional, batch': ours('typeorm', { batch: true }),
