@@ -17,7 +17,9 @@ export class Member extends Savepoint {
   /** Raised when the member alone is given up on. */
   readonly #aborted = new Signal();
   #outOfPatience = false;
-  #opened: Promise<unknown> | undefined;
+  #opened: Wait;
+  /** The answer to a SAVEPOINT that did not keep the connection until it came. */
+  #answered: Wait;
 
   constructor(
     root: Scope,
@@ -57,11 +59,13 @@ export class Member extends Savepoint {
 
   override async release(): Promise<void> {
     await this.#opened;
+    await this.#answered;
     await super.release();
   }
 
   override async undo(cause: unknown): Promise<void> {
     await this.#opened;
+    await this.#answered;
     await super.undo(cause);
   }
 
@@ -84,6 +88,18 @@ export class Member extends Savepoint {
 
   protected override get releasesLazily(): boolean {
     return true;
+  }
+
+  /** Members share one name, so after a failed SAVEPOINT a rollback would undo the member before. */
+  protected override set(name: string): Wait {
+    const { transaction } = this;
+    const sent = transaction.control.savepointAhead?.(name);
+    if (!sent) return super.set(name);
+    this.#answered = sent.catch((error: unknown) => {
+      transaction.session.noteFailure(error, -Infinity);
+      transaction.abort(error);
+    });
+    return undefined;
   }
 
   /** The member takes no more statements, so those of the listeners belong to the batch. */

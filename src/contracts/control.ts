@@ -64,6 +64,11 @@ export interface TransactionControl {
   /** The user's next statement may set a savepoint. */
   beforeSavepointIsSet?(): void;
   savepoint(name: string): Promise<void>;
+  /**
+   * The same, but other statements may follow before it is answered, and must fail if it does. Nothing, with nothing
+   * sent, if this connection cannot do that.
+   */
+  savepointAhead?(name: string): Promise<unknown> | undefined;
   releaseSavepoint(name: string): Promise<void>;
   rollbackToSavepoint(name: string): Promise<void>;
   /**

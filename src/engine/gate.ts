@@ -1,7 +1,7 @@
 import type { Completion, Connection, Mark, TransactionLink } from '../contracts/database';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';
-import type { Wait } from '../support/promises';
+import { start, type Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
 import { admitStatement, awaitFreshness } from './statement-rules';
@@ -39,7 +39,7 @@ export class Gate implements TransactionLink {
     return Context.current()?.scopeIn(this.#root.transaction) ?? this.#root.forOutsiders;
   }
 
-  async statement<T>(
+  statement<T>(
     send: () => PromiseLike<T>,
     outside: () => PromiseLike<T>,
     writes = never,
@@ -47,46 +47,22 @@ export class Gate implements TransactionLink {
     takesSnapshot = true,
   ): Promise<T> {
     const { transaction } = this.#root;
-    const { session } = transaction;
+    const { mutex } = transaction.session;
     const context = Context.current();
     const own = context?.scopeIn(transaction);
     const scope = own ?? this.#root.forOutsiders;
-    const refusal = context?.refusal();
-    if (refusal) throw refusal;
-    if (scope.live) {
-      const fresh = context && this.#admit(context, scope, own !== undefined, writes, reads);
-      if (fresh) await fresh;
-      const turn = session.mutex.lock();
-      if (turn) await turn;
-      let investigation: Wait;
-      try {
-        if (scope.live) {
-          check(context?.reliedWithin(transaction) ?? NO_GRANTS);
-          scope.noteStatement(takesSnapshot);
-          this.#handSet?.noteStatement(context);
-          const sentAt = performance.now();
-          session.noteUse(true);
-          try {
-            const result = await send();
-            session.heartbeat.heard(sentAt);
-            return result;
-          } catch (error) {
-            this.#noteFailure(error, sentAt);
-            investigation = this.#investigate(error);
-            throw error;
-          } finally {
-            session.noteUse(false);
-          }
-        }
-      } finally {
-        // The caller hears of the error at once, and the next statement waits until its meaning is known.
-        if (investigation) void investigation.then(() => session.mutex.unlock());
-        else session.mutex.unlock();
-      }
-    }
-    await scope.outcomePending();
-    if (scope.committed) return outside();
-    throw scope.endedError();
+    const inTurn = (): Promise<T> => {
+      if (scope.live) return this.#send(send, context, scope, takesSnapshot);
+      mutex.unlock();
+      return afterEnd(scope, outside);
+    };
+    const queue = (): Promise<T> => mutex.lock()?.then(inTurn) ?? inTurn();
+    return start(() => {
+      const refusal = context?.refusal();
+      if (refusal) throw refusal;
+      if (!scope.live) return afterEnd(scope, outside);
+      return (context && this.#admit(context, scope, own !== undefined, writes, reads))?.then(queue) ?? queue();
+    });
   }
 
   /** A write of the library on behalf of the calling code. It does not depend on the snapshot. */
@@ -122,6 +98,41 @@ export class Gate implements TransactionLink {
     return this.#root.exclusive(() => this.#root.transaction.restoreGuards());
   }
 
+  /** Call it with the mutex, which it gives up. */
+  #send<T>(send: () => PromiseLike<T>, context: Context | undefined, scope: Scope, takesSnapshot: boolean): Promise<T> {
+    const { transaction } = this.#root;
+    const { session } = transaction;
+    try {
+      check(context?.reliedWithin(transaction) ?? NO_GRANTS);
+    } catch (error) {
+      session.mutex.unlock();
+      throw error;
+    }
+    scope.noteStatement(takesSnapshot);
+    this.#handSet?.noteStatement(context);
+    const sentAt = performance.now();
+    session.noteUse(true);
+    const answered = (result: T): T => {
+      session.heartbeat.heard(sentAt);
+      session.noteUse(false);
+      session.mutex.unlock();
+      return result;
+    };
+    return start(send).then(answered, (error: unknown) => {
+      let investigation: Wait;
+      try {
+        this.#noteFailure(error, sentAt);
+        investigation = this.#investigate(error);
+        throw error;
+      } finally {
+        session.noteUse(false);
+        // The caller hears of the error at once, and the next statement waits until its meaning is known.
+        if (investigation) void investigation.then(() => session.mutex.unlock());
+        else session.mutex.unlock();
+      }
+    });
+  }
+
   #admit(context: Context, scope: Scope, inside: boolean, writes: () => boolean, reads?: () => boolean): Wait {
     const relied = context.reliedWithin(scope.transaction);
     const foreign = relied !== scope.grants.reliedAtStart;
@@ -151,4 +162,10 @@ export class Gate implements TransactionLink {
     this.#root.markRollbackOnly(SERVER_ROLLED_BACK, error);
     transaction.fail(error, 'server');
   }
+}
+
+async function afterEnd<T>(scope: Scope, outside: () => PromiseLike<T>): Promise<T> {
+  await scope.outcomePending();
+  if (scope.committed) return outside();
+  throw scope.endedError();
 }

@@ -110,8 +110,7 @@ export class RenewedLease {
     this.#timer = void this.#timer?.clear();
     const { leftMs } = this;
     const released = start<unknown>(() => (leftMs > 0 ? this.lease.renew(leftMs) : this.lease.release()));
-    released.catch(this.releaseFailed);
-    return settlesWithin(released, RELEASE_MS);
+    return settlesWithin(released, RELEASE_MS, this.releaseFailed);
   }
 
   async #tryRenewal(sentAt: number): Promise<'renewed' | 'failed'> {

@@ -121,8 +121,8 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return (this.level ??= await showIsolation(this.sql, 'transaction_isolation'));
   }
 
-  async keepsSnapshot(): Promise<boolean> {
-    return keepsSnapshot(await this.isolation());
+  keepsSnapshot(): Promise<boolean> {
+    return this.level ? Promise.resolve(keepsSnapshot(this.level)) : this.isolation().then(keepsSnapshot);
   }
 
   async beforeIsolationIsSet(): Promise<void> {
@@ -132,6 +132,12 @@ export class PostgresControl extends StandardControl implements TransactionContr
   override savepoint(name: string): Promise<void> {
     this.afterLimit.push(name);
     return super.savepoint(name);
+  }
+
+  savepointAhead(name: string): Promise<unknown> | undefined {
+    const answer = this.sql.runAhead?.(`SAVEPOINT ${name}`);
+    if (answer) this.afterLimit.push(name);
+    return answer;
   }
 
   keepGuards(keys: readonly string[]): Promise<void> {

@@ -29,6 +29,8 @@ export interface SqlChannel {
   readonly sessionId?: number | undefined;
   /** Sends the statements in one round trip where the protocol can, and returns the last rows and the last tag. */
   run(statements: readonly string[]): Promise<SqlResult>;
+  /** Sends a statement whose answer the next need not wait for. Nothing if the driver cannot keep the two in order. */
+  runAhead?(statement: string): Promise<SqlResult> | undefined;
   /** On a connection outside the pool, which `done` closes. Gives nothing if the server is there and has none to spare. */
   askOutside?(sql: string, done: AbortSignal): Promise<OutsideResult | undefined>;
   /** The same for a statement that runs for long. It never falls back on the pool, and closes its connection itself. */

@@ -23,7 +23,7 @@ export function deferred<T = void>(): Deferred<T> {
 }
 
 /** Turns a throw into a rejection, without the extra promises of an async function. */
-export function start<T>(work: () => Promise<T>): Promise<T> {
+export function start<T>(work: () => PromiseLike<T>): Promise<T> {
   try {
     return Promise.resolve(work());
   } catch (error) {
@@ -31,15 +31,19 @@ export function start<T>(work: () => Promise<T>): Promise<T> {
   }
 }
 
-/** Whether the promise settles, either way, within the time. */
-export function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
+/** Whether the promise settles, either way, within the time. `onFailed` hears of a rejection whenever it comes. */
+export function settlesWithin(
+  promise: Promise<unknown>,
+  ms: number,
+  onFailed?: (error: unknown) => void,
+): Promise<boolean> {
   return new Promise((resolve) => {
     const timer = new Timer(ms, () => resolve(false));
     const settled = (): void => {
       timer.clear();
       resolve(true);
     };
-    promise.then(settled, settled);
+    promise.then(settled, onFailed ? (error: unknown) => (onFailed(error), settled()) : settled);
   });
 }
 

@@ -127,7 +127,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   }
 }
 
-async function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceInLine): Promise<void> {
+function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceInLine): Promise<void> {
   const { call, database } = request;
   const { session, control } = transaction;
   const { isolation = database.defaultIsolation, readOnly = false } = request.guardsOnly
@@ -152,10 +152,10 @@ async function sendBegin(request: CallRequest, transaction: Transaction, line?: 
       return early?.then((result) => result ?? send()) ?? send();
     });
   };
-  if (keys.length > 0 || (await inTurn(() => attempt(0))) !== 'held') {
-    await waitForGuards(request, { keys, guards, line, inTurn, attempt });
-  }
-  guards.attach(grants);
+  const wait = (): Promise<void> =>
+    waitForGuards(request, { keys, guards, line, inTurn, attempt, held: () => guards.attach(grants) });
+  if (keys.length > 0) return wait();
+  return inTurn(() => attempt(0)).then((result) => (result === 'held' ? undefined : wait()));
 }
 
 /** The method has not run, so the keys and the caller need not wait for an attempt that is still under way. */

@@ -1,5 +1,5 @@
 import { TransactionTimeoutError } from '../../errors';
-import { failure, type Outcome, type Wait } from '../../support/promises';
+import { failure, start, type Outcome, type Wait } from '../../support/promises';
 import type { Call } from '../call';
 import { Context } from '../context';
 import { isAskedFor } from '../plan';
@@ -55,28 +55,18 @@ export async function performIn(
 ): Promise<Outcome<unknown>> {
   const { settings, configuration } = call.plan;
   const { timeoutMs = Infinity } = settings;
-  const { onBegin } = configuration;
   const deadline = timeoutMs === Infinity ? Infinity : performance.now() + timeoutMs;
   const timer = timeoutMs === Infinity ? undefined : setTimeout(() => scope.abort(timedOut(call)), timeoutMs);
   if (timer) scope.transaction.limitTo(deadline);
-  const work = async (): Promise<Outcome<unknown>> => {
-    try {
-      const prepared = prepare();
-      if (prepared) await prepared;
-      if (onBegin && isAskedFor(call.plan)) await onBegin();
-      if ((prepared || onBegin) && scope.failed.raised) throw scope.endedError();
-      const outcome = await call.perform(scope);
-      // A method that blocks the event loop keeps the timer from firing.
-      if (timer && performance.now() > deadline) throw abortLate(scope, call);
-      return outcome;
-    } catch (error) {
-      context.end();
-      throw error;
-    }
-  };
-  const working = work();
+  const working = start(() => {
+    const prepared = prepare();
+    return prepared || configuration.onBegin ? performAfter(prepared, scope, call) : call.perform(scope);
+  });
   try {
-    return await scope.unlessAborted(working);
+    const outcome = await scope.unlessAborted(working);
+    // A method that blocks the event loop keeps the timer from firing.
+    if (timer && performance.now() > deadline) throw abortLate(scope, call);
+    return outcome;
   } catch (error) {
     const end = (): void => context.end();
     working.then(end, end);
@@ -84,6 +74,14 @@ export async function performIn(
   } finally {
     clearTimeout(timer);
   }
+}
+
+async function performAfter(prepared: Wait, scope: Scope, call: Call): Promise<Outcome<unknown>> {
+  const { onBegin } = call.plan.configuration;
+  if (prepared) await prepared;
+  if (onBegin && isAskedFor(call.plan)) await onBegin();
+  if (scope.failed.raised) throw scope.endedError();
+  return await call.perform(scope);
 }
 
 /** After the release: outside the transaction, and outside any that it had suspended. */

@@ -4,7 +4,7 @@ import { UNKNOWN_METHOD } from '../../contracts/inspector';
 import { crossedLocks } from '../../locks/deadlock-watch';
 import { Timer } from '../../support/clock';
 import { DATABASE_ANSWER_MS, GUARD_SLICE_MS, LAST_ANSWER_MS, OUTWAIT_HEAD_START_MS } from '../../support/limits';
-import { settlesWithin } from '../../support/promises';
+import { deferred, settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
 import type { Pool } from '../pool';
 import type { GuardAttempts } from './guard-attempts';
@@ -28,6 +28,8 @@ export interface GuardWait {
   /** Runs the task in its turn on the connection. */
   inTurn<T>(task: () => Promise<T>): Promise<T>;
   attempt(waitMs: number): Promise<GuardResult>;
+  /** Called when an attempt has got them in time. */
+  held?(): void;
 }
 
 /**
@@ -35,54 +37,84 @@ export interface GuardWait {
  * with the attempt still under way.
  */
 export function waitForGuards(request: CallRequest, wait: GuardWait): Promise<void> {
-  const { keys, line } = wait;
-  const { budget, call } = request;
-  budget.enter('guard');
-  return new Promise((resolve, reject) => {
-    let ended = false;
-    const end = (): void => {
-      ended = true;
-      timer?.clear();
-      stopListening();
+  request.budget.enter('guard');
+  return new Retries(request, wait).result.promise;
+}
+
+class Retries {
+  readonly result = deferred();
+  readonly #startedAt = performance.now();
+  readonly #deadline: number;
+  readonly #pool: Pool;
+  readonly #stopListening: () => void;
+  #sliceMs = GUARD_SLICE_MS;
+  #timer: Timer | undefined;
+  #ended = false;
+
+  constructor(
+    private readonly request: CallRequest,
+    private readonly wait: GuardWait,
+  ) {
+    this.#deadline = this.#startedAt + request.budget.remainingMs + DATABASE_ANSWER_MS;
+    this.#pool = request.call.plan.configuration.pool;
+    this.#stopListening = request.call.onCancel(this.#fail);
+    this.#attempt(this.#startedAt);
+  }
+
+  #attempt(askedAt: number): void {
+    const { wait } = this;
+    const waitMs = wait.line && !wait.line.isFront ? 0 : Math.min(this.request.budget.remainingMs, this.#sliceMs);
+    const answered = (result: GuardResult): void => {
+      this.#pool.noteSilence(false);
+      if (result !== 'held') return void this.#retry(result, askedAt).catch(this.#fail);
+      if (!this.#ended) wait.held?.();
+      this.#end();
+      this.result.resolve();
     };
-    const fail = (error: unknown): void => (end(), reject(error));
-    const { pool } = call.plan.configuration;
-    const startedAt = performance.now();
-    const deadline = startedAt + budget.remainingMs + DATABASE_ANSWER_MS;
-    const silent = (): void => {
-      pool.noteSilence(true);
-      const giveUp = (): void =>
-        fail(budget.overloaded(keys[0], 'The database did not answer. Check the connection to it.'));
-      timer = new Timer(deadline - performance.now(), giveUp);
-    };
-    let timer: Timer | undefined;
-    const stopListening = call.onCancel(fail);
-    const repeat = async (): Promise<void> => {
-      for (let sliceMs = GUARD_SLICE_MS; !ended;) {
-        const askedAt = performance.now();
-        const waitMs = line && !line.isFront ? 0 : Math.min(budget.remainingMs, sliceMs);
-        timer?.clear();
-        timer = new Timer(waitMs + DATABASE_ANSWER_MS, silent);
-        const result = await wait.inTurn(() => wait.attempt(waitMs));
-        pool.noteSilence(false);
-        if (result === 'held') return (end(), resolve());
-        budget.noteContention();
-        if (result === 'deadlock' && !isBystander(call, wait))
-          throw crossedLocks(keys[0] ?? '', otherKeys(request, keys));
-        if (ended) return;
-        if (budget.remainingMs === 0 && !mayFaceHeadStart(call, askedAt - startedAt))
-          throw (timer.clear(), await whyRefused(request, wait));
-        line?.stepForward();
-        // A joined call's statement outlasts a cancellation, and holds up its transaction.
-        if (performance.now() - askedAt >= sliceMs && (await isBehindSharers(wait))) {
-          sliceMs = call.joins ? sliceMs * 2 : BEHIND_SHARERS_MS;
-        }
-        // Some databases can only try.
-        if (performance.now() - askedAt < POLL_MS) await sleep(1 + Math.random() * POLL_MS);
-      }
-    };
-    repeat().catch(fail);
-  });
+    this.#timer?.clear();
+    this.#timer = new Timer(waitMs + DATABASE_ANSWER_MS, () => this.#noteSilence());
+    wait.inTurn(() => wait.attempt(waitMs)).then(answered, this.#fail);
+  }
+
+  async #retry(result: GuardResult, askedAt: number): Promise<void> {
+    const { request, wait } = this;
+    const { budget, call } = request;
+    budget.noteContention();
+    if (result === 'deadlock' && !isBystander(call, wait)) {
+      throw crossedLocks(wait.keys[0] ?? '', otherKeys(request, wait.keys));
+    }
+    if (this.#ended) return;
+    if (budget.remainingMs === 0 && !mayFaceHeadStart(call, askedAt - this.#startedAt)) {
+      this.#timer?.clear();
+      throw await whyRefused(request, wait);
+    }
+    wait.line?.stepForward();
+    // A joined call's statement outlasts a cancellation, and holds up its transaction.
+    if (performance.now() - askedAt >= this.#sliceMs && (await isBehindSharers(wait))) {
+      this.#sliceMs = call.joins ? this.#sliceMs * 2 : BEHIND_SHARERS_MS;
+    }
+    // Some databases can only try.
+    if (performance.now() - askedAt < POLL_MS) await sleep(1 + Math.random() * POLL_MS);
+    if (!this.#ended) this.#attempt(performance.now());
+  }
+
+  #noteSilence(): void {
+    const advice = 'The database did not answer. Check the connection to it.';
+    const giveUp = (): void => this.#fail(this.request.budget.overloaded(this.wait.keys[0], advice));
+    this.#pool.noteSilence(true);
+    this.#timer = new Timer(this.#deadline - performance.now(), giveUp);
+  }
+
+  readonly #fail = (error: unknown): void => {
+    this.#end();
+    this.result.reject(error);
+  };
+
+  #end(): void {
+    this.#ended = true;
+    this.#timer?.clear();
+    this.#stopListening();
+  }
 }
 
 /** A call that has its leases may find a guard with another process's head start, which is no holder and soon leaves. */

@@ -79,12 +79,18 @@ export class Savepoint extends Scope {
     return undefined;
   }
 
+  /** Call it with the mutex. */
+  protected set(name: string): Wait {
+    return this.transaction.control.savepoint(name);
+  }
+
   protected sendOpen(): Promise<void> {
     const { transaction, parent } = this;
     return parent.exclusive(async () => {
       parent.noteStatement();
       this.#name = `locked_transactional_${this.savepoints.length + 1}`;
-      await transaction.control.savepoint(this.#name);
+      const sent = this.set(this.#name);
+      if (sent) await sent;
       this.savepoints.push(this);
       this.#errorBefore = transaction.statementError;
     });

@@ -188,7 +188,8 @@ export class Session implements Guard, OpenSession {
     this.#guarded = [...this.#kept];
     this.heartbeat.updateNotes();
     released = both(released, closeGrants?.());
-    if (this.#state !== 'closed') released = both(released, this.#kept.length > 0 ? this.#keep() : this.#close());
+    const returned = this.#state === 'closed' ? undefined : this.#kept.length > 0 ? this.#keep() : this.#close();
+    if (returned) await returned;
     if (released) await released;
   }
 

@@ -1,6 +1,7 @@
 import { cancelStatement, type PoolSettings } from '../../sql/pg-cancel';
 import { runningQuery, sendTogether, type PgSession } from '../../sql/pg-client';
 import { askOutsidePool } from '../../sql/pg-outside';
+import { sendAhead } from '../../sql/pg-pipeline';
 import { PgpoolCheck } from '../../sql/pgpool';
 import { PING } from '../../sql/postgres-sql';
 import type { BuiltInDriver } from './session';
@@ -15,6 +16,7 @@ export function nodePostgres(settings: () => PoolSettings | undefined): BuiltInD
       if (statements[0]?.endsWith(PING) && runningQuery(client)?.cursor) return Promise.resolve({ rows: [] });
       return sendTogether(client, statements);
     },
+    runAhead: sendAhead,
     sessionId: (client) => client.processID,
     askOutside: (client, sql, done) => askOutsidePool(client, settings(), sql, done),
     cancel: (client) => cancelStatement(client, settings()),

@@ -9,6 +9,8 @@ import type { ErrorEmitter, SqlDriver } from './driver';
 export interface BuiltInDriver<Client> extends SqlDriver<Client> {
   /** Returns a promise if the statements must wait for a check, which may refuse them. */
   before?(client: Client, statements: readonly string[]): Wait;
+  /** See `SqlChannel.runAhead`. */
+  runAhead?(client: Client, statement: string): Promise<SqlResult> | undefined;
   /** See `SqlChannel.runOutside`, where `askOutside` may fall back on the pool. */
   runOutside?(client: Client, sql: string): Promise<unknown>;
 }
@@ -42,6 +44,11 @@ export class DriverSession<Client, Control extends TransactionControl = Transact
 
   run(statements: readonly string[]): Promise<SqlResult> {
     return this.driver.before?.(this.client, statements)?.then(() => this.send(statements)) ?? this.send(statements);
+  }
+
+  runAhead(statement: string): Promise<SqlResult> | undefined {
+    const answer = this.driver.runAhead?.(this.client, statement);
+    return answer && this.around ? this.around([statement], () => answer) : answer;
   }
 
   askOutside(sql: string, done: AbortSignal): Promise<OutsideResult | undefined> {

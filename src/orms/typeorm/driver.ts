@@ -1,7 +1,8 @@
+import type { DataSource, QueryRunner } from 'typeorm';
 import type { TransactionControl } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
 import type { Begun } from '../../sql/dialects';
-import { BY_LIBRARY, type Runner } from './runner';
+import { asRunner, BY_LIBRARY, type Runner } from './runner';
 
 /** One kind of database behind TypeORM. */
 export interface Driver {
@@ -42,4 +43,10 @@ export interface Session {
 
 export function connected(runner: Runner): Promise<Runner> {
   return (runner.connect as (by: symbol) => Promise<unknown>)(BY_LIBRARY).then(() => runner);
+}
+
+/** A runner that only the gate of a transaction will use, so that nothing else need watch it. */
+export function gatedRunner(dataSource: DataSource): Runner {
+  const create = dataSource.createQueryRunner as (mode: 'master', by: symbol) => QueryRunner;
+  return asRunner(create.call(dataSource, 'master', BY_LIBRARY));
 }

@@ -6,9 +6,9 @@ import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
-import { connected, type Driver } from './driver';
+import { connected, gatedRunner, type Driver } from './driver';
 import { logged } from './logged';
-import { asRunner, type Runner } from './runner';
+import type { Runner } from './runner';
 
 /** A pooled connection of mysql2, or of mysql. */
 interface MysqlClient extends EventEmitter {
@@ -52,7 +52,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
   return {
     hasGuard: true,
     identity: () => dialect.identity ?? null,
-    connect: () => connected(asRunner(dataSource.createQueryRunner('master'))),
+    connect: () => connected(gatedRunner(dataSource)),
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
       const client = (runner as Runner & { databaseConnection: MysqlClient }).databaseConnection;

@@ -5,9 +5,9 @@ import type { PoolSettings } from '../../sql/pg-cancel';
 import type { PgSession } from '../../sql/pg-client';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
-import { connected, type Driver, type Session } from './driver';
+import { connected, gatedRunner, type Driver, type Session } from './driver';
 import { logged } from './logged';
-import { asRunner, type Runner } from './runner';
+import type { Runner } from './runner';
 
 type PgClient = PgSession & EventEmitter;
 
@@ -18,7 +18,7 @@ export function postgresDriver(dataSource: DataSource): Driver {
   const driver = nodePostgres(() => (dataSource.driver as { master?: { options?: PoolSettings } }).master?.options);
   return {
     hasGuard: true,
-    connect: () => connected(asRunner(dataSource.createQueryRunner('master'))),
+    connect: () => connected(gatedRunner(dataSource)),
     isConflict: (error) => isConflict(dialect, driver, error),
     open(given, begun) {
       const runner = given as PostgresRunner;

@@ -11,7 +11,7 @@ import { runnerForEarlyManager } from './early-managers';
 import { isInTransaction, watchRunner } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
-import { asQueryRunner, asRunner, linkOf, override, runnerOf } from './runner';
+import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
@@ -46,12 +46,12 @@ export class Routing {
     });
     const sourceFor = (runner: unknown): DataSource =>
       !runner && this.hosts.last?.checksStatements() ? checked : dataSource;
-    const createRunner: DataSource['createQueryRunner'] = (mode) => {
+    const createRunner = (mode?: ReplicationMode, by?: symbol): QueryRunner => {
       const current = mode ? undefined : this.ownRunner();
       const joined = current && runnerForEarlyManager(current, createRunner as () => unknown);
       if (joined) return joined;
       const runner = createQueryRunner.call(dataSource, mode);
-      watchRunner(asRunner(runner), this);
+      if (by !== BY_LIBRARY) watchRunner(asRunner(runner), this);
       return runner;
     };
     const watchBuilder = builderWatcher(dataSource, this);

@@ -81,5 +81,5 @@ export function runnerOf(link: TransactionLink): Runner {
   return (link.connection as Connection & { runner: Runner }).runner;
 }
 
-/** Passed to `connect()` by the library, whose own wait for the pool has its limits. */
+/** Passed to `createQueryRunner()` and `connect()` by the library, whose own runners need no further checks. */
 export const BY_LIBRARY = Symbol('by the library');

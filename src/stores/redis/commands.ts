@@ -1,7 +1,7 @@
 import { Mutex } from 'redis-semaphore';
 import { ignore } from '../../support/promises';
 import type { PlainCommands } from '../clients/port';
-import { leaseKey, leaseMsOf, newProcessId, revokedValue } from './layout';
+import { leaseKey, newProcessId, revokedValue } from './layout';
 import type { Link } from './link';
 import { ScriptRunner, type Script } from './script-runner';
 import { JOIN } from './scripts/join';
@@ -35,11 +35,11 @@ export class Commands {
     return !this.link.outage(leaseKey(name));
   }
 
-  /** `onLate` hears of an answer that comes after the deadline. */
-  take(name: string, value: string, leaseMs: number, onLate?: () => void): Promise<boolean> {
+  /** Gives nothing if the key is taken. `onLate` hears of an answer that comes after the deadline. */
+  take(name: string, value: string, leaseMs: number, onLate?: () => void): Promise<unknown> {
     const key = leaseKey(name);
     // What a Mutex sends, without the timer that it waits for after a refusal.
-    return this.link.send(key, () => this.client.set(key, value, 'PX', leaseMs, 'NX'), onLate).then(Boolean);
+    return this.link.send(key, () => this.client.set(key, value, 'PX', leaseMs, 'NX'), onLate);
   }
 
   renew(name: string, value: string, leaseMs: number): Promise<boolean> {
@@ -63,9 +63,9 @@ export class Commands {
     return this.link.send(leaseKey(name), command, ([value]) => onLate(value));
   }
 
-  leave(name: string, ticket: string): Promise<string> {
+  leave(name: string, ticket: string, leaseMs: number): Promise<string> {
     const command = (): Promise<string> => this.leaveScript(name, [this.processId, ticket]);
-    return this.link.sendSoonOrLater(leaseKey(name), command, leaseMsOf(ticket));
+    return this.link.sendSoonOrLater(leaseKey(name), command, leaseMs);
   }
 
   // Its own renewal timer throws when Redis is down.

@@ -54,6 +54,8 @@ export function waitsKey(name: string): string {
   return `mutex-waits:${name}`;
 }
 
+let lastMethod = { name: '', json: '""' };
+
 /** `limit`: how many may hold the key together, or 0 for any number. An exclusive ticket has none. */
 export function ticketText(
   processId: string,
@@ -61,7 +63,8 @@ export function ticketText(
   { leaseMs, method, guarded }: LeaseRequest,
   limit?: number,
 ): string {
-  const who = `${hostAndPid},${JSON.stringify(method)}${guarded ? ',"guarded"' : ''}${limit === undefined ? '' : `,${limit}`}`;
+  if (method !== lastMethod.name) lastMethod = { name: method, json: JSON.stringify(method) };
+  const who = `${hostAndPid},${lastMethod.json}${guarded ? ',"guarded"' : ''}${limit === undefined ? '' : `,${limit}`}`;
   return `${processId}:${String(serial).padStart(12, '0')}:${leaseMs}|[${who}]`;
 }
 

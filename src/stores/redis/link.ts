@@ -39,15 +39,22 @@ export class Link {
       setTimeout(() => void start(command).catch(repeat), RESEND_MS).unref();
     };
     const answer = start(command);
+    if (!outage) return this.withDeadline(key, answer, ignore, repeat);
     answer.catch(repeat);
-    return outage ? Promise.reject(outage) : this.withDeadline(key, answer);
+    return Promise.reject(outage);
   }
 
   close(): void {
     for (const silence of this.silences.values()) silence.end();
   }
 
-  private withDeadline<T>(key: string, answer: Promise<T>, onLate: (answer: T) => void = ignore): Promise<T> {
+  /** `onFailed` hears of a failure whenever it comes. */
+  private withDeadline<T>(
+    key: string,
+    answer: Promise<T>,
+    onLate: (answer: T) => void = ignore,
+    onFailed = ignore,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
       let state: 'waiting' | 'answered' | 'late' = 'waiting';
       const expire = (): void => {
@@ -65,6 +72,7 @@ export class Link {
           resolve(value);
         },
         (error: unknown) => {
+          onFailed();
           if (state === 'late') return;
           state = 'answered';
           timer.clear();

@@ -9,7 +9,7 @@ import type {
 import { ignore } from '../../support/promises';
 import { Sharing } from '../sharing/sharing';
 import { Commands, grantedTooLate } from './commands';
-import { CHANNEL_PREFIX, HEARTBEAT_MS, POLL_MS, GRANT_MS, holderOf, leaseValue, ticketOf, ticketText } from './layout';
+import { CHANNEL_PREFIX, HEARTBEAT_MS, POLL_MS, GRANT_MS, holderOf, leaseMsOf, leaseValue, ticketOf, ticketText } from './layout';
 import type { Link } from './link';
 import { RemoteQueue } from './remote-queue';
 import { Subscriber } from './subscriber';
@@ -58,7 +58,7 @@ export class RedisStore implements LockStore {
     const ticket = new Ticket(text, this.prefix + request.key, request, observer);
     this.known.add(text);
     if (request.fair && !request.once) this.enqueue(ticket);
-    else void this.tryFirst(ticket);
+    else this.tryFirst(ticket);
     return { cancel: () => this.cancel(ticket) };
   }
 
@@ -87,25 +87,30 @@ export class RedisStore implements LockStore {
     return this.known.size - this.queued.size > CROWD;
   }
 
-  private async tryFirst(ticket: Ticket): Promise<void> {
+  private tryFirst(ticket: Ticket): void {
     if (this.crowded) this.link.port.gather();
-    const { name, request, observer, notGrantedBefore } = ticket;
+    const { name, request, notGrantedBefore } = ticket;
     const value = leaseValue(ticket.text, Date.now());
     const validUntil = notGrantedBefore + request.leaseMs;
-    ticket.sent = this.commands.reachable(name);
-    try {
-      const taken = await this.commands.take(name, value, request.leaseMs, () => this.returnStray(name, value));
-      // A SET that the client has sent twice fails on its own key.
-      const held = taken ? value : request.once ? await this.commands.peek(name) : undefined;
+    const failed = (error: unknown): void => {
+      if (!ticket.done) ticket.observer.unreachable(error);
+      if (!ticket.done) this.enqueue(ticket);
+    };
+    const found = (held: string | undefined): void => {
       if (held === value) {
         if (performance.now() < validUntil) return this.grant(ticket, value, validUntil);
-        throw grantedTooLate(request.leaseMs);
+        return failed(grantedTooLate(request.leaseMs));
       }
-      if (held !== undefined && !ticket.done) observer.busy(holderOf(held));
-    } catch (error) {
-      if (!ticket.done) observer.unreachable(error);
-    }
-    if (!ticket.done) this.enqueue(ticket);
+      if (held !== undefined && !ticket.done) ticket.observer.busy(holderOf(held));
+      if (!ticket.done) this.enqueue(ticket);
+    };
+    const answered = (taken: unknown): void => {
+      if (taken || !request.once) return found(taken ? value : undefined);
+      // A SET that the client has sent twice fails on its own key.
+      this.commands.peek(name).then(found, failed);
+    };
+    ticket.sent = this.commands.reachable(name);
+    this.commands.take(name, value, request.leaseMs, () => this.returnStray(name, value)).then(answered, failed);
   }
 
   private enqueue(ticket: Ticket): void {
@@ -164,7 +169,7 @@ export class RedisStore implements LockStore {
         lease.revoked = renewal === 'revoked';
         return renewal === 'renewed';
       },
-      release: (): Promise<void> => this.leave(name, text),
+      release: (): Promise<void> => this.leave(name, text, leaseMs),
     };
     ticket.observer.granted(lease);
   }
@@ -184,18 +189,19 @@ export class RedisStore implements LockStore {
     this.leave(name, text).catch(ignore);
   }
 
-  private async leave(name: string, text: string): Promise<void> {
+  private leave(name: string, text: string, leaseMs = leaseMsOf(text)): Promise<void> {
     if (this.crowded) this.link.port.gather();
     const sentAt = performance.now();
-    let value: string;
-    try {
-      value = await this.commands.leave(name, text);
-    } finally {
+    const left = (value: string): void => {
       this.known.delete(text);
-    }
-    if (!value) return;
-    this.returnStray(name, value);
-    this.found(value, sentAt);
+      if (!value) return;
+      this.returnStray(name, value);
+      this.found(value, sentAt);
+    };
+    return this.commands.leave(name, text, leaseMs).then(left, (error: unknown) => {
+      this.known.delete(text);
+      throw error;
+    });
   }
 
   private finish(ticket: Ticket): void {

@@ -40,6 +40,7 @@ class Checkout {
     const run = dialect === 'postgres' ? (sql: string[]) => this.request(sql) : (sql: string[]) => this.#oneByOne(sql);
     const channel = {
       run,
+      runAhead: (sql: string) => this.request([sql]),
       codeOf,
       sessionId: socket.session.id,
       // The model has no session outside the pools that could write, so the server has none to spare for that.
