@@ -6,6 +6,13 @@ export const ISOLATIONS = ['READ UNCOMMITTED', 'READ COMMITTED', 'REPEATABLE REA
 /** An SQL isolation level. */
 export type Isolation = (typeof ISOLATIONS)[number];
 
+/** Guards of which any one will do in place of the one that was asked for. */
+export interface Alternatives {
+  readonly keys: readonly string[];
+  /** Called by a control that has tried them, with the guard that it then asks for; or with nothing if all are taken. */
+  tried(chosen: string | undefined): void;
+}
+
 /** The guards to take. */
 export interface GuardRequest {
   readonly keys: readonly string[];
@@ -17,6 +24,8 @@ export interface GuardRequest {
   readonly leaseMs: number;
   /** A hint that trying first would waste a round trip. */
   readonly likelyBusy?: boolean;
+  /** For a try at one key. A control may ignore it. */
+  readonly alternatives?: Alternatives | undefined;
 }
 
 /** The transaction to begin. */

@@ -93,7 +93,7 @@ export class LeasedQueue extends LockQueue {
       lease.leftMs <= 0 &&
       fits(lease, next) &&
       !lease.lost.raised &&
-      lease.hasSliceLeft
+      lease.hasSliceLeftFor(next.budget.startedAt)
     );
   }
 

@@ -19,7 +19,7 @@ interface LeaseTerms {
 export class RenewedLease {
   readonly lost = new Signal();
   readonly #grantedAt = performance.now();
-  #sliceEndsAt: number | undefined;
+  #usedAt: number | undefined;
   #validUntil: number;
   #timer: Timer | undefined;
   #extension: NodeJS.Immediate | undefined;
@@ -47,21 +47,20 @@ export class RenewedLease {
     else this.#extension = setImmediate(() => this.#extend());
   }
 
-  /** Whether this process may still pass it among its own waiters. */
-  get hasSliceLeft(): boolean {
-    return performance.now() < (this.#sliceEndsAt ?? this.#grantedAt + Math.min(LEASE_SLICE_MS, this.leaseMs / 3));
+  /**
+   * Whether this process may still pass it to a waiter of its own. One that was waiting before the slice began passes
+   * nobody who has asked since, and so may have it for longer.
+   */
+  hasSliceLeftFor(waitingSince: number): boolean {
+    const begunAt = this.#usedAt ?? this.#grantedAt;
+    const sliceMs = waitingSince < begunAt ? MAX_LEASE_SLICE_MS : LEASE_SLICE_MS;
+    return performance.now() < begunAt + Math.min(sliceMs, this.leaseMs / 3);
   }
 
-  /**
-   * A method starts under it. Where the first has waited long for the pool, all calls are slow, and a slice of the usual
-   * length would serve only one. So the slice lasts as long again as that wait.
-   */
+  /** A method starts under it. The slice begins with the first, which may have waited long for the pool. */
   use(): void {
     this.#extend();
-    if (this.#sliceEndsAt !== undefined) return;
-    const now = performance.now();
-    const sliceMs = Math.min(Math.max(LEASE_SLICE_MS, now - this.#grantedAt), MAX_LEASE_SLICE_MS);
-    this.#sliceEndsAt = now + Math.min(sliceMs, this.leaseMs / 3);
+    this.#usedAt ??= performance.now();
   }
 
   /** A lease granted for a short time is extended once BEGIN is out, and before the method can block the event loop. */

@@ -52,7 +52,13 @@ export function tryGuards({ locks, leaseMs }: LockRequest, holder: 'transaction'
   return `SELECT ${ISOLATION}, ${limitSilence(leaseMs)} WHERE ${attempts.join(' AND ')}`;
 }
 
-/** Gives the same row for one key, having waited for it. `format` runs its arguments in order, and returns the first. */
+/** Gives one row, with the `isolation` and the index of the first lock that was free, if any, as `taken`. */
+export function tryAnyGuard(locks: readonly string[], leaseMs: number): string {
+  const attempts = each('pg_try_advisory_xact_lock', locks).map((attempt, index) => `WHEN ${attempt} THEN ${index}`);
+  return `SELECT ${ISOLATION}, ${limitSilence(leaseMs)}, CASE ${attempts.join(' ')} END AS taken`;
+}
+
+/** Gives the row of `tryGuards` for one key, having waited for it. `format` runs its arguments in order, and returns the first. */
 export function awaitGuard({ locks, leaseMs, waitMs }: LockRequest): string {
   const [lock] = each('pg_advisory_xact_lock', locks);
   const previous = `format('%s', current_setting('lock_timeout'), set_config('lock_timeout', '${waitMs}', true), ${lock})`;

@@ -1,4 +1,5 @@
 import type {
+  Alternatives,
   BeginRequest,
   Fault,
   GuardRequest,
@@ -63,6 +64,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
       return 'held';
     }
     if (keepsSnapshot(isolation ?? this.hints.defaultIsolation)) return this.beginAfterWait(start, guard);
+    if (request.guard?.alternatives) return this.beginWithAny(request, start, guard, request.guard.alternatives);
     const waits = guard.likelyBusy && guard.keys.length === 1 && guard.waitMs > 0;
     const take = waits ? statements.awaitGuard(guard) : statements.tryGuards(guard, 'transaction');
     let held: boolean;
@@ -71,11 +73,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
     } catch (error) {
       return this.abandonBegin(error, guard, NONE);
     }
-    if (!isolation && this.level) this.hints.defaultIsolation = this.level;
-    if (held && !keepsSnapshot(this.level)) return this.tookAtBegin(guard);
-    if (held || guard.waitMs > 0) return this.beginAfterWait(['ROLLBACK', ...statements.start(request, false)], guard);
-    await this.rollback();
-    return 'busy';
+    return this.afterTry(request, guard, held);
   }
 
   async guard(wanted: GuardRequest, fresh: boolean): Promise<GuardResult> {
@@ -226,6 +224,32 @@ export class PostgresControl extends StandardControl implements TransactionContr
   private ended(): void {
     this.open = this.sessionLocks.any;
     this.transactionLocks = NONE;
+  }
+
+  private async beginWithAny(
+    request: BeginRequest,
+    start: readonly string[],
+    guard: statements.LockRequest,
+    alternatives: Alternatives,
+  ): Promise<GuardResult> {
+    const any = this.withLocks({ ...guard, keys: [...guard.keys, ...alternatives.keys] });
+    let result: SqlResult;
+    try {
+      result = await this.sql.run([...start, statements.tryAnyGuard(any.locks, any.leaseMs), statements.PROTECT]);
+    } catch (error) {
+      return this.abandonBegin(error, guard, NONE);
+    }
+    const chosen = this.isHeld(result) ? any.keys[Number(result.rows[0]?.taken ?? NaN)] : undefined;
+    alternatives.tried(chosen);
+    if (chosen === undefined) return this.afterTry(request, guard, false);
+    return this.afterTry(request, this.withLocks({ ...guard, keys: [chosen] }), true);
+  }
+
+  private afterTry(request: BeginRequest, guard: statements.LockRequest, held: boolean): GuardResult | Promise<GuardResult> {
+    if (!request.isolation && this.level) this.hints.defaultIsolation = this.level;
+    if (held && !keepsSnapshot(this.level)) return this.tookAtBegin(guard);
+    if (held || guard.waitMs > 0) return this.beginAfterWait(['ROLLBACK', ...statements.start(request, false)], guard);
+    return this.rollback().then(() => 'busy');
   }
 
   /** A chained transaction inherits the modes of the one before it. */

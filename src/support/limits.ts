@@ -22,7 +22,7 @@ export const OUTWAIT_HEAD_START_MS = 150;
 export const LAST_ANSWER_MS = 150;
 /** A batch ends with the member that passes this. Well below LATE_WORK_MS, so that late work seldom stops waiting. */
 export const MAX_BATCH_MS = 200;
-/** The longest that LEASE_SLICE_MS is stretched to while the pool is full. */
+/** What takes the place of LEASE_SLICE_MS for the calls that were waiting before the slice began. */
 export const MAX_LEASE_SLICE_MS = 200;
 /** A guard proves that the COMMIT before it is over. The reply to that comes first, unless it is lost. */
 export const COMMIT_REPLY_MS = 250;

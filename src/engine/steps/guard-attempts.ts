@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { GuardRequest, GuardResult } from '../../contracts/control';
+import type { Alternatives, GuardRequest, GuardResult } from '../../contracts/control';
 import type { HeldGuard } from '../../contracts/inspector';
 import type { LockHolder } from '../../errors';
 import type { Grant } from '../../locks/grant';
@@ -7,6 +7,9 @@ import { SHARED } from '../../locks/mode';
 import { SLOT_SLICE_MS } from '../../support/limits';
 import { nameOf, slotKeys } from '../../support/permit-key';
 import type { Session } from '../transaction/session';
+
+/** The server parses them all, although it seldom needs more than a few. */
+const MAX_TRIED_AT_ONCE = 32;
 
 type Send = (request: GuardRequest | undefined) => Promise<GuardResult>;
 
@@ -40,7 +43,7 @@ export class GuardAttempts {
     if (wanted.length === 0) return send(undefined);
     const permits = database.singleConnection ? [] : wanted.filter(isPermit);
     if (permits.length === 0) return send(this.#request(waitMs, leaseMs));
-    return this.#attemptWithPermits(permits, waitMs, (ms) => send(this.#request(ms, leaseMs)));
+    return this.#attemptWithPermits(permits, waitMs, (ms, others) => send(this.#request(ms, leaseMs, others)));
   }
 
   /** After an attempt that has got them. */
@@ -65,19 +68,19 @@ export class GuardAttempts {
     return this.#slots?.get(key) ?? key;
   }
 
-  #request(waitMs: number, leaseMs: number): GuardRequest {
+  #request(waitMs: number, leaseMs: number, alternatives?: Alternatives): GuardRequest {
     const wanted = this.#wanted;
     const all = wanted.map(({ key }) => this.#guardKey(key));
     const keys = all.length === 1 ? all : [...new Set(all)].sort();
     const isShared = (key: string): boolean => wanted.every((grant) => grant.key !== key || isSharer(grant));
     const shared = wanted.some(isSharer) ? wanted.map(({ key }) => key).filter(isShared) : undefined;
-    return { keys, shared, waitMs, leaseMs, likelyBusy: this.likelyBusy };
+    return { keys, shared, waitMs, leaseMs, likelyBusy: this.likelyBusy, alternatives };
   }
 
   async #attemptWithPermits(
     permits: readonly Grant[],
     waitMs: number,
-    send: (waitMs: number) => Promise<GuardResult>,
+    send: (waitMs: number, alternatives?: Alternatives) => Promise<GuardResult>,
   ): Promise<GuardResult> {
     const slots = (this.#slots ??= new Map());
     const tried = new Set<string>();
@@ -89,9 +92,11 @@ export class GuardAttempts {
     const rounds = 2 + Math.max(...permits.map(({ root }) => root.mode.limit));
     // A permit that looks free may have been given back since the try.
     for (let round = 0, free = 0; round < rounds && look !== 'full' && free < 2; round += 1) {
-      if ((await send(0)) === 'held') return 'held';
+      let allTaken = false;
+      const alternatives = this.#alternatives(() => (allTaken = true));
+      if ((await send(0, alternatives)) === 'held') return 'held';
       for (const slot of slots.values()) tried.add(slot);
-      look = await this.#look(permits, tried);
+      look = allTaken ? 'full' : await this.#look(permits, tried);
       free = look === 'free' && this.#wanted.length > permits.length ? free + 1 : 0;
     }
     if (waitMs === 0) return 'busy';
@@ -100,6 +105,20 @@ export class GuardAttempts {
     // The server would see a cycle through this one permit, although another may still come free.
     if (this.joins || this.holdsOthers || this.#wanted.length > 1) return sleep(sliceMs, 'busy');
     return send(sliceMs);
+  }
+
+  /** For a call whose only key is a small semaphore: its other permits, which spare it a look. */
+  #alternatives(allTaken: () => void): Alternatives | undefined {
+    const [permit, ...others] = this.#wanted;
+    if (!permit || others.length > 0 || permit.root.mode.limit > MAX_TRIED_AT_ONCE) return undefined;
+    return {
+      keys: this.#slotsOf(permit).filter((slot) => slot !== this.#guardKey(permit.key)),
+      tried: (chosen) => {
+        if (chosen !== undefined) return void this.#slots?.set(permit.key, chosen);
+        this.#move(permit, new Set());
+        allTaken();
+      },
+    };
   }
 
   /** Where the database cannot be asked, each permit is tried in turn. */
