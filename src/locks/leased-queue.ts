@@ -83,18 +83,14 @@ export class LeasedQueue extends LockQueue {
   }
 
   protected override mayPassOn(lease: RenewedLease | undefined): boolean {
+    return !this.#spare && this.waiters.first?.mode === EXCLUSIVE && this.suitsNext(lease);
+  }
+
+  /** Whatever its mode. */
+  protected suitsNext(lease: RenewedLease | undefined): boolean {
     const next = this.nextRequest;
-    return (
-      lease !== undefined &&
-      next !== undefined &&
-      !this.#spare &&
-      !next.fair &&
-      this.waiters.first?.mode === EXCLUSIVE &&
-      lease.leftMs <= 0 &&
-      fits(lease, next) &&
-      !lease.lost.raised &&
-      lease.hasSliceLeftFor(next.budget.startedAt)
-    );
+    if (!lease || !next || next.fair || lease.leftMs > 0 || lease.lost.raised) return false;
+    return fits(lease, next) && lease.hasSliceLeftFor(next.budget.startedAt);
   }
 
   #findHolder(): void {

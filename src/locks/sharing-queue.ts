@@ -18,7 +18,13 @@ export class SharingQueue extends LeasedQueue {
   #overdue: Set<Waiter> | undefined;
 
   protected override vacated(grant: Grant): Wait {
-    return grant.mode === EXCLUSIVE ? super.vacated(grant) : grant.terms.lease?.release();
+    const { mode, terms } = grant;
+    if (mode === EXCLUSIVE) return super.vacated(grant);
+    const next = this.waiters.first;
+    // A sharer's lease is never passed on, since it would keep a writer out for longer.
+    const isSame = mode.kind === 'semaphore' && next?.mode.limit === mode.limit && fitsBeside(mode, this.holders);
+    if (!isSame || !this.suitsNext(terms.lease)) return terms.lease?.release();
+    return void this.grant(next, { lease: terms.lease });
   }
 
   protected override expire(waiter: Waiter): void {
