@@ -18,6 +18,8 @@ const WRITE = new RegExp(
 /** In other statements, such as DDL, a name before a bracket is seldom a call. */
 const RUNS_EXPRESSIONS = /^(?:select|with|values|set|declare|copy\s*\(|explain\W+analy[sz]e)/i;
 const QUERY_OR_CHANGE = /^(?:select|insert|update|delete|merge|replace|with|values|table|set\s+local)\b/i;
+const BLOCK = /^do\b/i;
+const MAY_END_TRANSACTION = /\b(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
@@ -57,7 +59,9 @@ export function isRead(sql: string): boolean {
 
 /** Unlike VACUUM, DDL or a procedure, it means the same in a transaction of its own. */
 export function fitsInTransaction(sql: string): boolean {
-  return statementsIn(sql).every((statement) => QUERY_OR_CHANGE.test(statement));
+  const fits = (statement: string): boolean =>
+    QUERY_OR_CHANGE.test(statement) || (BLOCK.test(statement) && !MAY_END_TRANSACTION.test(sql));
+  return statementsIn(sql).every(fits);
 }
 
 export function locksRows(sql: string): boolean {

@@ -73,6 +73,8 @@ describe('the text of a statement', () => {
 
   it('is judged by all its statements', () => {
     expect(['SET LOCAL a = 1; UPDATE t SET a = 1', 'SELECT 1; VACUUM'].map(fitsInTransaction)).to.eql([true, false]);
+    const blocks = ['DO $$ BEGIN UPDATE t SET a = 1; END $$', 'DO $$ BEGIN UPDATE t SET a = 1; COMMIT; END $$'];
+    expect(blocks.map(fitsInTransaction)).to.eql([true, false]);
     expect(['ROLLBACK;', 'ROLLBACK; UPDATE t SET a = 1'].map(isRollback)).to.deep.equal([true, false]);
     expect(['SELECT 1; ROLLBACK TO a', "SELECT 'ROLLBACK TO a'"].map(undoesSavepoint)).to.deep.equal([true, false]);
   });

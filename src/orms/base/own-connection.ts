@@ -1,5 +1,5 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
-import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
+import { LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
@@ -15,12 +15,10 @@ import {
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
 import type { Hosts } from './hosts';
+import { sendRefusably } from './refusable-write';
 import { effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] };
-
-const NO_ANSWER =
-  'The COMMIT of this write got no answer, so it may or may not be stored. Read it back under the same key.';
 
 /** A PostgreSQL connection that the user has taken, and on which they may begin transactions with SQL. */
 export class OwnConnection {
@@ -42,7 +40,8 @@ export class OwnConnection {
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
     return this.#turns.run(() => {
       const needsCommit = !this.#begun && !streams && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
-      return needsCommit ? this.#inOwnTransaction(sql, send) : this.#check(sql, send);
+      if (!needsCommit) return this.#check(sql, send);
+      return sendRefusably({ check: this.#check.bind(this), run: this.run, isUnanswered, close: this.close }, sql, send);
     });
   }
 
@@ -56,22 +55,6 @@ export class OwnConnection {
     };
     if (this.#turns.locked && !destroy) void this.#turns.drained().then(release).catch(ignore);
     else release();
-  }
-
-  /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
-  async #inOwnTransaction<T>(sql: string, send: () => Promise<T>): Promise<T> {
-    const step = (text: string): Promise<unknown> => this.#check(text, () => this.run(text));
-    try {
-      await step('BEGIN');
-      const result = await this.#check(sql, send);
-      await step('COMMIT').catch((cause: unknown) => {
-        throw !this.#begun && isUnanswered(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
-      });
-      return result;
-    } catch (error) {
-      if (this.#begun) await step('ROLLBACK').catch(this.close);
-      throw error;
-    }
   }
 
   async #check<T>(sql: string, send: () => Promise<T>): Promise<T> {

@@ -1,5 +1,5 @@
 import type { DataSource, QueryRunner } from 'typeorm';
-import { asTemporary, temporaryRunner } from './autocommit';
+import { asTemporary, temporaryRunner } from './temporary-runners';
 import type { Source } from './driver';
 import { runPlainly } from './persistence';
 

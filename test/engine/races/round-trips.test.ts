@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { detach, semaphore, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { Client } from 'pg';
 import { startUnsharedServer, type Server } from '../../support/servers';
 import { openStack, uniqueKey, type Stack } from '../../support/stack';
@@ -69,7 +69,64 @@ describe('round trips on PostgreSQL', () => {
     expect(sent).to.have.length(2 + 50 * 3);
   });
 
-  it('are one for each member of a batch', async () => {
+  it('are no more for a permit when all but one are taken', async () => {
+    const key = semaphore(uniqueKey(), 8);
+    const barriers = Array.from({ length: 8 }, () => new Barrier());
+    const calls: Promise<unknown>[] = [];
+    for (const barrier of barriers) {
+      calls.push(withLockedTransaction(key, barrier.pass));
+      await barrier.reached;
+    }
+    for (const barrier of barriers) barrier.open();
+    await Promise.all(calls);
+    expect(sent).to.deep.equal([...Array(8).fill('START'), ...Array(8).fill('COMMIT')]);
+  });
+
+  describe('during the turn of a process', () => {
+    let now = 0;
+    const realNow = performance.now;
+    beforeEach(() => {
+      now = performance.now();
+      performance.now = () => now;
+    });
+    afterEach(() => (performance.now = realNow));
+
+    /** Each call takes that long on the stopped clock. */
+    const sell = (key: Parameters<typeof withLockedTransaction>[0], ms: number) =>
+      withLockedTransaction(key, () => void (now += ms));
+    const burst = (count: number, call: () => Promise<unknown>) => {
+      const calls = Array.from({ length: count }, call);
+      now += 1;
+      return Promise.all(calls);
+    };
+
+    it('are two to Redis for the calls that were waiting before it, for up to 200 ms', async () => {
+      const key = uniqueKey();
+      expect(await redisCalls(() => burst(6, () => sell(key, 30)))).to.equal(2);
+      expect(await redisCalls(() => burst(8, () => sell(key, 30)))).to.equal(4);
+    });
+
+    it('are two more for a call that came later, after 25 ms', async () => {
+      const key = uniqueKey();
+      const followUp = (ms: number) => async () => {
+        let next!: Promise<unknown>;
+        await withLockedTransaction(key, () => {
+          next = detach(() => sell(key, 0));
+          now += ms;
+        });
+        await next;
+      };
+      expect([await redisCalls(followUp(20)), await redisCalls(followUp(30))]).to.deep.equal([2, 4]);
+    });
+
+    it('are no more for five calls on a permit than for one', async () => {
+      const key = semaphore(uniqueKey(), 1);
+      const one = await redisCalls(() => sell(key, 1));
+      expect(await redisCalls(() => burst(5, () => sell(key, 1)))).to.equal(one);
+    });
+  });
+
+  it('are a SAVEPOINT for each member of a batch', async () => {
     const key = uniqueKey();
     await Promise.all(Array.from({ length: 2 }, () => withLockedTransaction({ key, batch: true }, async () => {})));
     expect(sent).to.deep.equal(['START', 'SAVEPOINT', 'SAVEPOINT', 'COMMIT']);

@@ -1,0 +1,57 @@
+import { expect } from 'chai';
+import { withLockedTransaction } from 'locked-transactional';
+import { Client } from 'pg';
+import QueryStream from 'pg-query-stream';
+import type { DataSource } from 'typeorm';
+import { describeRaces, increment, newCounter, queued, refuse } from '../support/race';
+import type { Stack } from '../support/stack';
+
+describeRaces("a member's SAVEPOINT", { dialects: ['postgres'], redis: false }, (stack) => {
+  const { query } = Client.prototype;
+  afterEach(() => (Client.prototype.query = query));
+
+  it('fails the batch if it fails, and does not undo the member before', async () => {
+    const key = await newCounter(stack);
+    let savepoints = 0;
+    Client.prototype.query = function (statement, ...rest) {
+      const fails = statement === 'SAVEPOINT locked_transactional_1' && ++savepoints === 2;
+      return query.call(this, fails ? 'SELECT 1 / 0' : statement, ...rest);
+    };
+    const calls = await queued(key, [() => stack.rows.update(key, 1), refuse]);
+    const [first] = await Promise.allSettled(calls);
+    expect(await stack.rows.read(key)).to.equal(first.status === 'fulfilled' ? 1 : 0);
+  });
+
+  it('lets a member that fails at its first statement roll back alone', async () => {
+    const key = await newCounter(stack);
+    const add = () => increment(stack, key);
+    const results = await Promise.allSettled(await queued<unknown>(key, [add, () => stack.query('SELECT 1 / 0'), add]));
+    expect(results.map(({ status }) => status)).to.deep.equal(['fulfilled', 'rejected', 'fulfilled']);
+    expect(await stack.rows.read(key)).to.equal(2);
+  });
+});
+
+describeRaces("a member's first statement", { dialects: ['postgres'], orm: 'typeorm', redis: false }, (stack) => {
+  const connection = () => (stack as Stack & { dataSource: DataSource }).dataSource.manager.queryRunner!.connect();
+
+  it('goes in one write with its SAVEPOINT, and leaves the client as it was', async () => {
+    const key = await newCounter(stack);
+    await withLockedTransaction(key, () => {});
+    const member = async () => {
+      const client = await connection();
+      const { stream } = client.connection;
+      const heldBack = stream.writableLength;
+      const answer = client.query('SELECT 1');
+      const sentTogether = heldBack > 0 && client._sentQueryQueue.length === 1 && stream.writableCorked === 0;
+      await answer;
+      return [sentTogether, client.pipeline, Object.hasOwn(client, 'query')];
+    };
+    expect(await Promise.all(await queued(key, [member, member]))).to.deep.equal(Array(2).fill([true, false, false]));
+  });
+
+  it('may be a cursor', async () => {
+    const member = async () => (await connection()).query(new QueryStream('SELECT 1 AS one')).toArray();
+    const results = await Promise.all(await queued(await newCounter(stack), [member, member]));
+    expect(results).to.deep.equal(Array(2).fill([{ one: 1 }]));
+  });
+});
