@@ -37,6 +37,16 @@ const PEERS: Subject[] = [
 ];
 const SHORT_LIST: Subject[] = [OURS, `${OURS}, batch`, 'redis-semaphore'];
 const AGAINST_PEER: Subject[] = ['redis-semaphore', OURS, `${OURS}, no Redis`];
+const UNCONTENDED: Subject[] = [
+  'no lock',
+  OURS,
+  `${OURS}, no Redis`,
+  'redis-semaphore',
+  '@sesamecare-oss/redlock',
+  'pg_advisory_xact_lock',
+  'no engine',
+  'no engine, no Redis',
+];
 const OWN = 'one for each caller';
 const ONCE: Subject[] = [OURS, 'confirmCommit', 'idempotencyKey'];
 const ONCE_WITHOUT_REDIS = ONCE.map((subject) => `${subject}, no Redis` as Subject);
@@ -65,24 +75,14 @@ export const LOADS: Load[] = [
     id: 'spread',
     title: '10,000 keys, 2 processes × 16 callers',
     contenders: [
-      ...each(
-        ['no lock', OURS, `${OURS}, no Redis`, 'redis-semaphore', '@sesamecare-oss/redlock', 'pg_advisory_xact_lock'],
-        2,
-        16,
-        10_000,
-      ),
+      ...each(UNCONTENDED, 2, 16, 10_000),
       { subject: OURS, label: `${OURS}, one global key`, processes: 2, callers: 16, products: 10_000, globalKey: true },
     ],
   },
   {
     id: 'alone',
     title: 'One caller',
-    contenders: each(
-      ['no lock', OURS, `${OURS}, no Redis`, 'redis-semaphore', '@sesamecare-oss/redlock', 'pg_advisory_xact_lock'],
-      1,
-      1,
-      1,
-    ),
+    contenders: each(UNCONTENDED, 1, 1, 1),
   },
   {
     id: 'alone-delay',

@@ -10,9 +10,9 @@ const ofBaseline =
   (row) =>
     row(label).ratio.median;
 const against =
-  (label: string): Figure =>
+  (label: string, subject = OURS): Figure =>
   (row) =>
-    ratioOf(row(OURS).rounds, row(label).rounds).median;
+    ratioOf(row(subject).rounds, row(label).rounds).median;
 const ofPeer = against(PEER);
 const p99OfPeer: Figure = (row) => row(OURS).p99Ms / row(PEER).p99Ms;
 
@@ -48,7 +48,9 @@ const AGAINST_PEER: [load: string, what: string, figure: Figure][] = [
   ['hot', 'Sales/s on one hot key', ofPeer],
   ['hot', 'p99 on one hot key', p99OfPeer],
   ['spread', 'Sales/s on 10,000 keys', ofPeer],
+  ['spread', 'The same with no engine', against(PEER, 'no engine')],
   ['alone', 'Sales/s with one caller', ofPeer],
+  ['alone', 'The same with no engine', against(PEER, 'no engine')],
 ];
 
 /** For the manual, which has the figures and not the targets. Needs every load. */

@@ -24,7 +24,7 @@ export interface GuardRequest {
   readonly leaseMs: number;
   /** A hint that trying first would waste a round trip. */
   readonly likelyBusy?: boolean;
-  /** For a try at one key. A control may ignore it. */
+  /** For a try at one key that is not shared. A control may ignore it. */
   readonly alternatives?: Alternatives | undefined;
 }
 

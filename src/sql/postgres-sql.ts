@@ -52,8 +52,9 @@ export function tryGuards({ locks, leaseMs }: LockRequest, holder: 'transaction'
   return `SELECT ${ISOLATION}, ${limitSilence(leaseMs)} WHERE ${attempts.join(' AND ')}`;
 }
 
-/** Gives one row, with the `isolation` and the index of the first lock that was free, if any, as `taken`. */
-export function tryAnyGuard(locks: readonly string[], leaseMs: number): string {
+/** Gives one row, with the `isolation` and the index of the first key that was free, if any, as `taken`. */
+export function tryAnyGuard(keys: readonly string[], leaseMs: number): string {
+  const locks = keys.map((key) => lockOf(key, false));
   const attempts = each('pg_try_advisory_xact_lock', locks).map((attempt, index) => `WHEN ${attempt} THEN ${index}`);
   return `SELECT ${ISOLATION}, ${limitSilence(leaseMs)}, CASE ${attempts.join(' ')} END AS taken`;
 }

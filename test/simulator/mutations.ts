@@ -67,7 +67,7 @@ export const MUTATIONS: Mutation[] = [
   without('snapshot-of-head-start', 499, ['engine/steps/head-start.ts', '!(await control.keepsSnapshot())', 'true']),
   without('kept-guards', 154, ['engine/transaction/session.ts', 'return control.keepGuards(', 'return void (']),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
-  without('guard-savepoint', 613, ['sql/postgres.ts', 'take, statements.PROTECT]', 'take]']),
+  without('guard-savepoint', 613, ['sql/postgres-begin.ts', 'take, statements.PROTECT]', 'take]']),
   without('read-barrier', 252, [RULES, 'barriers.set(grant, barrier);']),
   without('older-snapshot', 556, [RULES, 'if (keeps) throw', 'if (false) throw']),
   without('outlasting-write', 2913, [RULES, 'of writes() ? foreign : []', 'of []']),
@@ -98,6 +98,7 @@ export const MUTATIONS: Mutation[] = [
     'ahead < mode.limit',
     "ahead < mode.limit + Number(mode.kind === 'semaphore')",
   ]),
+  without('permit-that-was-free', 116, ['sql/postgres-begin.ts', 'row?.taken ?? NaN', 'row?.taken ?? 0']),
   shownBy('minimum hold cut short', 'guard-of-minimum-hold', 116, [HOLDS, 'ms, keepsGuard(root),', 'ms, false,']),
   shownBy('minimum hold cut short', 'start-of-minimum-hold', 227, [HOLDS, 'root.aloneSince', 'root.since']),
   shownBy('work after a lost lock', 'lost-on-timeout', 51, [

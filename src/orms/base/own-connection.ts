@@ -41,7 +41,11 @@ export class OwnConnection {
     return this.#turns.run(() => {
       const needsCommit = !this.#begun && !streams && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
       if (!needsCommit) return this.#check(sql, send);
-      return sendRefusably({ check: this.#check.bind(this), run: this.run, isUnanswered, close: this.close }, sql, send);
+      return sendRefusably(
+        { check: this.#check.bind(this), run: this.run, isUnanswered, close: this.close },
+        sql,
+        send,
+      );
     });
   }
 

@@ -9,7 +9,17 @@ import type {
 import { ignore } from '../../support/promises';
 import { Sharing } from '../sharing/sharing';
 import { Commands, grantedTooLate } from './commands';
-import { CHANNEL_PREFIX, HEARTBEAT_MS, POLL_MS, GRANT_MS, holderOf, leaseMsOf, leaseValue, ticketOf, ticketText } from './layout';
+import {
+  CHANNEL_PREFIX,
+  HEARTBEAT_MS,
+  POLL_MS,
+  GRANT_MS,
+  holderOf,
+  leaseMsOf,
+  leaseValue,
+  ticketOf,
+  ticketText,
+} from './layout';
 import type { Link } from './link';
 import { RemoteQueue } from './remote-queue';
 import { Subscriber } from './subscriber';
