@@ -102,7 +102,12 @@ export interface AutocommitStatement<T> {
   mayLandAfter?(error: unknown): boolean;
   /** Whether it has its connection already. */
   connected?(): boolean;
-  /** Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. */
+  /** Asks the server to stop it. Called, again and again, if it is still running when one of its keys is lost. */
+  interrupt?: (() => Promise<unknown>) | undefined;
+  /**
+   * Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. If the adapter adds a COMMIT,
+   * await it again before that one.
+   */
   send(admit: () => Promise<void>): Promise<T>;
   /** Sends it in a transaction that the library has begun for it. Leave it out if the statement cannot run in one. */
   sendIn?: ((link: TransactionLink) => PromiseLike<T>) | undefined;

@@ -1,7 +1,7 @@
 import type { AutocommitStatement, TransactionLink } from '../contracts/database';
 import type { Grant } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
-import { deferred } from '../support/promises';
+import { deferred, type Wait } from '../support/promises';
 import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
 import { Context } from './context';
 import { check, confirm, keepKeysForALease, keepKeysUntil } from './invariant';
@@ -10,6 +10,7 @@ import { realTransactions } from './provider';
 import { identify, mustIdentify, run } from './runner';
 import { awaitSpareConnection } from './spare-connection';
 import { awaitFreshness, checkLeases } from './statement-rules';
+import { interruptOnLoss } from './transaction/interrupt';
 import type { Transaction } from './transaction/transaction';
 
 const admitted = (): Promise<void> => Promise.resolve();
@@ -83,15 +84,24 @@ async function sendChecked<T>(
   if (spare) await spare;
   const answered = deferred();
   let relied = NO_GRANTS;
+  let stopWatching: (() => Wait) | undefined;
+  const admit = async (): Promise<void> => {
+    await awaitFreshness(context, database, undefined, () => statement.reads());
+    await confirm(context.relied, statement.writes());
+    relied = context.relied;
+    check(relied);
+    checkLeases(context, database);
+    void keepKeysUntil(relied, answered.promise);
+    stopWatching = statement.interrupt && interruptOnLoss(relied, statement.interrupt);
+  };
+  // Its call may have ended since, and the write still rests on what that read.
+  const admitCommit = async (): Promise<void> => {
+    await confirm(relied, true);
+    check([...relied, ...context.relied]);
+    checkLeases(context, database);
+  };
   try {
-    const result = await statement.send(async () => {
-      await awaitFreshness(context, database, undefined, () => statement.reads());
-      await confirm(context.relied, statement.writes());
-      relied = context.relied;
-      check(relied);
-      checkLeases(context, database);
-      void keepKeysUntil(relied, answered.promise);
-    });
+    const result = await statement.send(() => (relied.length > 0 ? admitCommit() : admit()));
     if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
     return result;
   } catch (error) {
@@ -99,5 +109,6 @@ async function sendChecked<T>(
     throw error;
   } finally {
     answered.resolve();
+    await stopWatching?.();
   }
 }

@@ -1,24 +1,22 @@
 import { isRecord } from '../support/check-options';
-import { runningQuery, sendTogether, type PgSession } from './pg-client';
+import { runningQuery, sendTogether, type PgSession, type PgWire } from './pg-client';
 import type { SqlResult } from './sql-channel';
 
-/** A client of pg 8.23 or later writes a query at once while `pipeline` is set. An older one queues it, as ever. */
 type Client = Omit<PgSession, 'query'> & {
-  pipeline?: boolean;
   query: (...args: unknown[]) => unknown;
-  once(event: 'drain', listener: () => void): unknown;
+  /** Those that wait for the running one. Older clients have it under another name, and are left to queue. */
+  readonly _queryQueue?: { submit(wire: PgWire): unknown }[];
 };
 
 /**
  * Sends the statement in one write with the client's next, if that comes before the event loop moves on. pg keeps the
- * two in order whatever happens here.
+ * two in order whatever happens here. Its own pipeline mode would refuse cursors, and never close a silent connection.
  */
 export function sendAhead(session: PgSession, statement: string): Promise<SqlResult> | undefined {
   const client = session as unknown as Client;
-  const socket = client.connection?.stream;
-  // In a pipeline, pg ends the connection of a query that times out.
-  if (!socket?.cork || client.connectionParameters.query_timeout || runningQuery(session)) return undefined;
-  socket.cork();
+  const wire = client.connection;
+  if (!wire?.stream.cork || client.connectionParameters.query_timeout || runningQuery(session)) return undefined;
+  wire.stream.cork();
   const answer = sendTogether(session, [statement]);
   const { query } = client;
   const wasOwn = Object.hasOwn(client, 'query');
@@ -28,15 +26,17 @@ export function sendAhead(session: PgSession, statement: string): Promise<SqlRes
     corked = false;
     if (wasOwn) client.query = query;
     else Reflect.deleteProperty(client, 'query');
-    socket.uncork?.();
+    wire.stream.uncork?.();
   };
   client.query = (...args) => {
-    if (corked && !client.pipeline && fitsInPipeline(args[0])) {
-      client.pipeline = true;
-      client.once('drain', () => (client.pipeline = false));
-    }
+    const isNext = corked && client._queryQueue?.length === 0 && mayBeWrittenEarly(args[0]);
     try {
-      return query.apply(client, args);
+      const result = query.apply(client, args);
+      const queued = isNext ? client._queryQueue?.[0] : undefined;
+      // When its turn comes, it has only its answer to read.
+      const refusal = queued?.submit(wire);
+      if (queued) queued.submit = () => refusal;
+      return result;
     } finally {
       flush();
     }
@@ -45,7 +45,7 @@ export function sendAhead(session: PgSession, statement: string): Promise<SqlRes
   return answer;
 }
 
-/** pg refuses cursors there, and queries that fetch some rows at a time. */
-function fitsInPipeline(query: unknown): boolean {
+/** A cursor takes several round trips, and a query that times out leaves the queue as if it had not been sent. */
+function mayBeWrittenEarly(query: unknown): boolean {
   return typeof query === 'string' || (isRecord(query) && !query.submit && !query.rows && !query.query_timeout);
 }

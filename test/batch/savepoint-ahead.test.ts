@@ -3,7 +3,7 @@ import { withLockedTransaction } from 'locked-transactional';
 import { Client } from 'pg';
 import QueryStream from 'pg-query-stream';
 import type { DataSource } from 'typeorm';
-import { describeRaces, increment, newCounter, queued, refuse } from '../support/race';
+import { describeRaces, failureOf, increment, newCounter, queued, refuse, throughProxy } from '../support/race';
 import type { Stack } from '../support/stack';
 
 describeRaces("a member's SAVEPOINT", { dialects: ['postgres'], redis: false }, (stack) => {
@@ -31,6 +31,20 @@ describeRaces("a member's SAVEPOINT", { dialects: ['postgres'], redis: false }, 
   });
 });
 
+describeRaces('a batch whose connection goes silent', { dialects: ['postgres'], redis: false }, (direct) => {
+  it('gives its place in the pool to a query that waits', () =>
+    throughProxy({ options: { ...direct.options, poolSize: 1 } } as Stack, async (stack, proxy) => {
+      const key = await newCounter(stack);
+      const silent = proxy.once('up', /SELECT 4242/, 'hold');
+      const calls = await queued<unknown>(key, [async () => {}, () => stack.query('SELECT 4242')], { timeoutMs: 300 });
+      await silent;
+      const waiting = stack.rows.read(key);
+      await Promise.all(calls.map(failureOf));
+      expect(await waiting).to.equal(0);
+      proxy.reset();
+    }));
+});
+
 describeRaces("a member's first statement", { dialects: ['postgres'], orm: 'typeorm', redis: false }, (stack) => {
   const connection = () => (stack as Stack & { dataSource: DataSource }).dataSource.manager.queryRunner!.connect();
 
@@ -41,12 +55,24 @@ describeRaces("a member's first statement", { dialects: ['postgres'], orm: 'type
       const client = await connection();
       const { stream } = client.connection;
       const heldBack = stream.writableLength;
+      const written = stream.bytesWritten;
       const answer = client.query('SELECT 1');
-      const sentTogether = heldBack > 0 && client._sentQueryQueue.length === 1 && stream.writableCorked === 0;
+      const sentTogether = heldBack > 0 && stream.bytesWritten > written && stream.writableCorked === 0;
       await answer;
-      return [sentTogether, client.pipeline, Object.hasOwn(client, 'query')];
+      return [sentTogether, Object.hasOwn(client, 'query')];
     };
-    expect(await Promise.all(await queued(key, [member, member]))).to.deep.equal(Array(2).fill([true, false, false]));
+    expect(await Promise.all(await queued(key, [member, member]))).to.deep.equal(Array(2).fill([true, false]));
+  });
+
+  it('may be followed by a cursor', async () => {
+    const member = async () => {
+      const client = await connection();
+      const queries = [client.query('SELECT 1 AS one'), client.query(new QueryStream('SELECT 2 AS two')).toArray()];
+      const [first, second] = await Promise.all(queries);
+      return [...first.rows, ...second];
+    };
+    const results = await Promise.all(await queued(await newCounter(stack), [member, member]));
+    expect(results).to.deep.equal(Array(2).fill([{ one: 1 }, { two: 2 }]));
   });
 
   it('may be a cursor', async () => {

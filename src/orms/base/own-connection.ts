@@ -1,5 +1,5 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
-import { LockLostError, PropagationError } from '../../errors';
+import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
@@ -15,10 +15,12 @@ import {
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
 import type { Hosts } from './hosts';
-import { sendRefusably } from './refusable-write';
 import { effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] };
+
+const NO_ANSWER =
+  'The COMMIT of this write got no answer, so it may or may not be stored. Read it back under the same key.';
 
 /** A PostgreSQL connection that the user has taken, and on which they may begin transactions with SQL. */
 export class OwnConnection {
@@ -40,12 +42,7 @@ export class OwnConnection {
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
     return this.#turns.run(() => {
       const needsCommit = !this.#begun && !streams && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
-      if (!needsCommit) return this.#check(sql, send);
-      return sendRefusably(
-        { check: this.#check.bind(this), run: this.run, isUnanswered, close: this.close },
-        sql,
-        send,
-      );
+      return host && needsCommit ? this.#inOwnTransaction(host, sql, send) : this.#check(sql, send);
     });
   }
 
@@ -59,6 +56,33 @@ export class OwnConnection {
     };
     if (this.#turns.locked && !destroy) void this.#turns.drained().then(release).catch(ignore);
     else release();
+  }
+
+  /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
+  #inOwnTransaction<T>(host: DatabaseHost, sql: string, send: () => Promise<T>): Promise<T> {
+    const sendAndCommit = async (admit: () => Promise<void>): Promise<T> => {
+      await admit();
+      let result: T;
+      try {
+        await this.run('BEGIN');
+        result = await send();
+        await admit();
+      } catch (error) {
+        await this.run('ROLLBACK').catch(this.close);
+        throw error;
+      }
+      await this.run('COMMIT').catch((cause: unknown) => {
+        throw isUnanswered(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
+      });
+      return result;
+    };
+    return host.autocommit({
+      ...effectsOf(sql),
+      commits: () => true,
+      mayLandAfter: (error) => error instanceof CommitUnknownError,
+      connected: () => true,
+      send: sendAndCommit,
+    });
   }
 
   async #check<T>(sql: string, send: () => Promise<T>): Promise<T> {

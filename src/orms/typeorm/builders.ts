@@ -1,5 +1,5 @@
 import type { DataSource, QueryRunner } from 'typeorm';
-import { asTemporary, temporaryRunner } from './temporary-runners';
+import { asTemporary, temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { runPlainly } from './persistence';
 

@@ -6,7 +6,7 @@ import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { boundaryError, sendInTransaction } from '../base/statements';
-import { temporaryRunner } from './temporary-runners';
+import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { listen } from './listeners';
 import { asRunner, hasPass, withPass, type Runner } from './runner';

@@ -5,11 +5,11 @@ import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
 import { isolationNamedIn, isRead, isWrite, leavesOpen, setsAutocommit, setsIsolation } from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
-import { CheckedRunner } from './checked-runner';
+import { checkStatements } from './autocommit';
 import type { Driver, Source } from './driver';
 import { onNextUse } from './next-use';
 import { forbidReplay } from './replay';
-import { asQueryRunner, asRunner, defaultIsolation, linkOf, type Runner } from './runner';
+import { asRunner, defaultIsolation, linkOf, type Runner } from './runner';
 import { RunnerConnection } from './runner-connection';
 import { RunnerHooks } from './runner-hooks';
 
@@ -88,7 +88,7 @@ export function watchRunner(runner: Runner, source: Source): void {
   };
   // In a transaction of the library it would also wait at the gate for the statement that failed.
   forbidReplay(runner, () => Boolean(linkOf(runner) ?? source.host()?.isUnderLock()));
-  new CheckedRunner(runner, source, (sql) => {
+  checkStatements(runner, source, (sql) => {
     const current = unjoined(runner);
     if (setsIsolation(sql)) {
       // MySQL does not tell the level of an open transaction, so after a change of the session's the worst is assumed.
@@ -103,7 +103,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       noteStart(undefined, true).snapshotAt = TAKES_SNAPSHOT.test(sql) ? performance.now() : Infinity;
     else if (open === false && current) current.rawEnded = true;
     if (commitsByHand && !runner.isTransactionActive && !unjoined(runner)) noteStart(undefined, true).implicit = true;
-    return isInTransaction(asQueryRunner(runner));
+    return runner.isTransactionActive || unjoined(runner) !== undefined;
   });
   const startWatched: Runner['startTransaction'] = async (level) => {
     const start = (): Promise<void> => startTransaction.call(runner, level);

@@ -2,7 +2,7 @@ import type { DataSource, EntityManager, QueryRunner, ReplicationMode } from 'ty
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
 import { Hosts } from '../base/hosts';
-import { temporaryRunner } from './temporary-runners';
+import { temporaryRunner } from './autocommit';
 import { builderWatcher } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';

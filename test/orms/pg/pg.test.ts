@@ -149,6 +149,27 @@ describe('pgDatabase', () => {
       expect(await stack.rows.read(key)).to.equal(1);
     });
 
+    it('keeps the key from a write to its COMMIT, although the call has ended', () =>
+      withClient(async (client) => {
+        const key = await newCounter(stack);
+        const commit = new Barrier();
+        const { connection } = client as unknown as { connection: { query(text: string): void } };
+        const { query } = connection;
+        const send = (text: string) => query.call(connection, text);
+        const begun = new Promise<void>((resolve) => {
+          connection.query = (text) =>
+            text === 'COMMIT' ? void commit.pass().then(() => send(text)) : (send(text), resolve());
+        });
+        let write!: Promise<unknown>;
+        await failureOf(withLock(key, () => Promise.all([(write = client.query(ADD, [key])), begun.then(refuse)])));
+        await commit.reached;
+        const rival = await withLock({ key, waitMs: 0, onBusy: () => 'kept out' }, () => 'let in');
+        commit.open();
+        await write;
+        connection.query = query;
+        expect([rival, await stack.rows.read(key)]).to.deep.equal(['kept out', 1]);
+      }));
+
     it('refuses a read under a lock that is younger than its snapshot', () =>
       withClient(async (client) => {
         const key = await newCounter(stack);
