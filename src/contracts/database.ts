@@ -102,8 +102,15 @@ export interface AutocommitStatement<T> {
   mayLandAfter?(error: unknown): boolean;
   /** Whether it has its connection already. */
   connected?(): boolean;
-  /** Asks the server to stop it. Called, again and again, if it is still running when one of its keys is lost. */
-  interrupt?: (() => Promise<unknown>) | undefined;
+  /** Stops it, if it is still running when one of its keys is lost. */
+  readonly cancellation?:
+    | {
+        /** Asks the server. It is called again and again. */
+        send(): Promise<unknown>;
+        /** Whether the statement's error says that it was stopped. */
+        caused(error: unknown): boolean;
+      }
+    | undefined;
   /**
    * Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. If the adapter adds a COMMIT,
    * await it again before that one.

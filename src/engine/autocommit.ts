@@ -80,6 +80,7 @@ async function sendChecked<T>(
   statement: AutocommitStatement<T>,
 ): Promise<T> {
   const { database } = configuration;
+  const { cancellation } = statement;
   const spare = statement.connected?.() ? undefined : awaitSpareConnection(configuration, context);
   if (spare) await spare;
   const answered = deferred();
@@ -92,7 +93,7 @@ async function sendChecked<T>(
     check(relied);
     checkLeases(context, database);
     void keepKeysUntil(relied, answered.promise);
-    stopWatching = statement.interrupt && interruptOnLoss(relied, statement.interrupt);
+    stopWatching = cancellation && interruptOnLoss(relied, () => cancellation.send());
   };
   // Its call may have ended since, and the write still rests on what that read.
   const admitCommit = async (): Promise<void> => {
@@ -106,6 +107,7 @@ async function sendChecked<T>(
     return result;
   } catch (error) {
     if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);
+    if (cancellation?.caused(error)) check(relied);
     throw error;
   } finally {
     answered.resolve();

@@ -1,9 +1,9 @@
 import type { Isolation, TransactionControl } from '../contracts/control';
 import { errorChain } from '../support/error-chain';
 import { MysqlControl, type MysqlHints } from './mysql';
-import { isMysqlConflict } from './mysql-errors';
+import { INTERRUPTED, isMysqlConflict } from './mysql-errors';
 import { PostgresControl } from './postgres';
-import { isPostgresConflict } from './postgres-errors';
+import { CANCELLED, isPostgresConflict } from './postgres-errors';
 import type { PostgresHints } from './postgres-settings';
 import type { SqlChannel } from './sql-channel';
 
@@ -23,6 +23,11 @@ export interface Dialect<Control extends TransactionControl = TransactionControl
   /** The statement that cancels that of another session. */
   cancel(sessionId: number): string;
   control(channel: SqlChannel, begun?: Begun): Control;
+}
+
+/** Whether either server says that it has stopped the statement on request. */
+export function isCancellation(error: unknown): boolean {
+  return errorChain(error).some(({ code, errno }) => code === CANCELLED || String(errno) === INTERRUPTED);
 }
 
 export function postgresDialect(): Dialect {

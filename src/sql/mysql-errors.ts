@@ -12,7 +12,7 @@ const LOCK_WAIT_TIMEOUT = '1205';
 const READ_ONLY = '1290';
 const DUPLICATE_KEY = '1062';
 export const NO_SUCH_SAVEPOINT = '1305';
-const INTERRUPTED = '1317';
+export const INTERRUPTED = '1317';
 const STATEMENT_TIMEOUTS = ['3024', '1969'];
 const IDLE_TOO_LONG = '4031';
 /** Shutdown, network errors, and a killed session. */

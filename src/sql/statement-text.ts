@@ -19,7 +19,8 @@ const WRITE = new RegExp(
 const RUNS_EXPRESSIONS = /^(?:select|with|values|set|declare|copy\s*\(|explain\W+analy[sz]e)/i;
 const QUERY_OR_CHANGE = /^(?:select|insert|update|delete|merge|replace|with|values|table|set\s+local)\b/i;
 const BLOCK = /^do\b/i;
-const MAY_END_TRANSACTION = /\b(?:commit|rollback|call)\b/i;
+const DOLLAR_QUOTED = /(\$\w*\$)(.*?)\1/gs;
+const MAY_END_TRANSACTION = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
@@ -60,8 +61,14 @@ export function isRead(sql: string): boolean {
 /** Unlike VACUUM, DDL or a procedure, it means the same in a transaction of its own. */
 export function fitsInTransaction(sql: string): boolean {
   const fits = (statement: string): boolean =>
-    QUERY_OR_CHANGE.test(statement) || (BLOCK.test(statement) && !MAY_END_TRANSACTION.test(sql));
+    QUERY_OR_CHANGE.test(statement) || (BLOCK.test(statement) && !blockMayCommit(sql));
   return statementsIn(sql).every(fits);
+}
+
+function blockMayCommit(sql: string): boolean {
+  const unquoted = sql.replace(DOLLAR_QUOTED, ';$2;');
+  const code = unquoted === sql ? sql.replace(/''?/g, (quotes) => (quotes === "'" ? ';' : "'")) : unquoted;
+  return statementsIn(code).some((statement) => MAY_END_TRANSACTION.test(statement));
 }
 
 export function locksRows(sql: string): boolean {

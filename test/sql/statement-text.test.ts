@@ -71,10 +71,23 @@ describe('the text of a statement', () => {
     expect(texts.map(isRead)).to.deep.equal([true, false, true, false]);
   });
 
+  it('shows whether a block may commit', () => {
+    const fitting = [
+      'DO $$ BEGIN UPDATE t SET a = 1; END $$',
+      "DO $$ BEGIN UPDATE call SET a = 'commit'; /* ; rollback */ END $$",
+      "DO 'BEGIN UPDATE t SET a = ''; commit''; END'",
+    ];
+    const committing = [
+      'DO $$ BEGIN UPDATE t SET a = 1; COMMIT; END $$',
+      'DO $body$ BEGIN IF a THEN CALL p(); END IF; END $body$',
+      "DO 'BEGIN ROLLBACK; END'",
+      'DO LANGUAGE plpython3u $$ plpy.commit() $$',
+    ];
+    expect([...fitting, ...committing].filter(fitsInTransaction)).to.deep.equal(fitting);
+  });
+
   it('is judged by all its statements', () => {
     expect(['SET LOCAL a = 1; UPDATE t SET a = 1', 'SELECT 1; VACUUM'].map(fitsInTransaction)).to.eql([true, false]);
-    const blocks = ['DO $$ BEGIN UPDATE t SET a = 1; END $$', 'DO $$ BEGIN UPDATE t SET a = 1; COMMIT; END $$'];
-    expect(blocks.map(fitsInTransaction)).to.eql([true, false]);
     expect(['ROLLBACK;', 'ROLLBACK; UPDATE t SET a = 1'].map(isRollback)).to.deep.equal([true, false]);
     expect(['SELECT 1; ROLLBACK TO a', "SELECT 'ROLLBACK TO a'"].map(undoesSavepoint)).to.deep.equal([true, false]);
   });

@@ -14,6 +14,7 @@ import {
 } from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
+import { Cancellation } from './cancellation';
 import type { Hosts } from './hosts';
 import { effectsOf } from './statements';
 
@@ -31,6 +32,7 @@ export class OwnConnection {
   constructor(
     private readonly hosts: Hosts,
     private readonly run: (sql: string) => Promise<unknown>,
+    private readonly cancel: () => Promise<void>,
     private readonly close: () => void,
   ) {}
 
@@ -92,11 +94,14 @@ export class OwnConnection {
     const begun = this.#begun;
     if (begun && isWrite(sql)) host.foreignWrite(begun);
     if (begun && isRead(sql)) await host.foreignRead(begun);
+    const cancellation = begun ? undefined : Cancellation.of(sql, this.cancel);
+    const sendNow = (): Promise<T> => this.#send(sql, send);
     return host.autocommit({
       ...effectsOf(sql),
       mayLandAfter: (error) => isCommit(sql) && isUnanswered(error),
       connected: () => true,
-      send: (admit) => admit().then(() => this.#send(sql, send)),
+      cancellation,
+      send: (admit) => admit().then(() => cancellation?.closeIfUnfinished(sendNow(), this.close) ?? sendNow()),
     });
   }
 

@@ -31,7 +31,8 @@ export class PoolAdapter<Client> implements Database {
     this.resource = pool.resource;
     this.address = addressOf(pool.dialect, pool.server);
     this.dialect = DIALECTS[pool.dialect]();
-    this.router = new PoolRouting(pool, hostsOf(pool.resource));
+    const cancel = (client: Client): Promise<void> => new DriverSession(this.dialect, pool, client).interrupt();
+    this.router = new PoolRouting(pool, cancel, hostsOf(pool.resource));
   }
 
   get identity(): string | null | undefined {

@@ -1,6 +1,7 @@
 import type { TransactionLink } from '../../contracts/database';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
+import { Cancellation } from './cancellation';
 import type { SqlPool } from './driver';
 import type { Hosts } from './hosts';
 import { clientOf } from './pooled-connection';
@@ -14,6 +15,8 @@ type Send<Client, T> = (client: Client) => PromiseLike<T>;
 export class PoolRouting<Client> implements SqlRouter<Client> {
   constructor(
     private readonly pool: SqlPool<Client>,
+    /** Cancels the statement that a client is running. */
+    readonly cancel: (client: Client) => Promise<void>,
     readonly hosts: Hosts,
     readonly within?: TransactionLink,
   ) {}
@@ -37,7 +40,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   /** The same, staying with that transaction. */
   boundTo(link: TransactionLink): PoolRouting<Client> {
-    return new PoolRouting(this.pool, this.hosts, link);
+    return new PoolRouting(this.pool, this.cancel, this.hosts, link);
   }
 
   query<T>(sql: string, send: Send<Client, T>): Promise<T> {
@@ -64,26 +67,34 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   private sendOutside<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const host = this.hosts.last;
     if (!host?.checksStatements()) return this.sendThroughPool(send);
+    let running: Client | undefined;
+    const cancellation = Cancellation.of(sql, () => (running ? this.cancel(running) : undefined));
+    const sendAdmitted = (client: Client, admit: () => Promise<void>): Promise<T> =>
+      admit()
+        .then(() => send((running = client)))
+        .finally(() => (running = undefined));
     return host.autocommit({
       ...effectsOf(sql),
-      send: (admit) => this.sendThroughPool((client) => admit().then(() => send(client))),
+      cancellation,
+      send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), cancellation),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });
   }
 
-  private async sendThroughPool<T>(send: Send<Client, T>): Promise<T> {
+  private async sendThroughPool<T>(send: Send<Client, T>, cancellation?: Cancellation): Promise<T> {
     const { pool } = this;
     const client = await this.hosts.detach(() => pool.connect());
     const stopWatching = watchErrors(pool.events(client), ignore);
-    let failed = true;
+    let unfit = true;
     try {
       const result = await send(client);
-      failed = false;
+      // A cancellation that is on its way would hit the connection's next user.
+      unfit = cancellation?.sent ?? false;
       return result;
     } finally {
       // After a failure the statement may still be running, or have left a transaction open.
-      stopWatching(failed);
-      void Promise.resolve(pool.release(client, failed)).catch(ignore);
+      stopWatching(unfit);
+      void Promise.resolve(pool.release(client, unfit)).catch(ignore);
     }
   }
 }

@@ -2,8 +2,8 @@
 import { EventEmitter } from 'node:events';
 import { PropagationError } from '../../errors';
 import { ignore } from '../../support/promises';
-import type { Hosts } from '../base/hosts';
 import { OwnConnection } from '../base/own-connection';
+import type { PoolRouting } from '../base/pool-routing';
 import type { SqlRouter } from '../base/router';
 import { isSubmittable, textOf, withCallback, type Method, type PgClient } from './query-call';
 
@@ -25,10 +25,15 @@ export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { proto
 }
 
 /** Outside one. Until it is released, its statements are checked against the locks of the code that sends them. */
-export function checkedClient(client: PgClient, hosts: Hosts): PgClient {
+export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<PgClient>): PgClient {
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
-  const own = new OwnConnection(hosts, send, () => void client.end());
+  const own = new OwnConnection(
+    hosts,
+    send,
+    () => cancel(client),
+    () => void client.end(),
+  );
   const checked: Method = (...args) => {
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));

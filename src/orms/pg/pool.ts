@@ -75,7 +75,7 @@ function route(pool: Pool, router: PoolAdapter<PgClient>['router']): void {
     if (link) return joinedClient(router.boundTo(link), pool.Client);
     const spare = hosts.last?.awaitSpareConnection?.();
     if (spare) await spare;
-    return checkedClient((await hosts.detach(() => connect.call(pool))) as PgClient, hosts);
+    return checkedClient((await hosts.detach(() => connect.call(pool))) as PgClient, router);
   };
   pool.query = (...args) =>
     router.isInvolved()

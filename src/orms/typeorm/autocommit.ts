@@ -1,7 +1,8 @@
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import { fitsInTransaction, isRollback, isWrite } from '../../sql/statement-text';
+import { fitsInTransaction, isRollback } from '../../sql/statement-text';
+import { Cancellation } from '../base/cancellation';
 import { effectsOf } from '../base/statements';
-import type { Source } from './driver';
+import type { Session, Source } from './driver';
 import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -29,8 +30,6 @@ function isConnected(runner: Runner): boolean {
  */
 export function checkStatements(runner: Runner, source: Source, watch: (sql: string) => boolean): void {
   const hostOf = source.host;
-  // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
-  const interrupt = async (): Promise<void> => source.driver.open(runner, undefined).interrupt?.();
   const { connect, query, stream } = runner;
   const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     if (linkOf(runner)) return send();
@@ -38,14 +37,18 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
     const host = hostOf();
     if (!host?.checksStatements() || isRollback(sql)) return send();
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
+    let session: Session | undefined;
+    // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
+    const cancel = (): Promise<void> | undefined => (session ??= source.driver.open(runner, undefined)).interrupt?.();
+    const cancellation = inTransaction || source.driver.singleConnection ? undefined : Cancellation.of(sql, cancel);
     return host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
-      interrupt: !inTransaction && !source.driver.singleConnection && isWrite(sql) ? interrupt : undefined,
+      cancellation,
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
-        return send();
+        return cancellation?.closeIfUnfinished(send(), () => session?.destroy?.()) ?? send();
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });

@@ -26,7 +26,7 @@ describeRaces("writes on the user's own runner", { dialects: SERVERS, orm: 'type
       await blocker.rollbackTransaction();
       await blocker.release();
     }
-    expect(outcomes!.map(({ status }) => status)).to.deep.equal(['rejected', 'rejected']);
+    expect(outcomes!.map((each) => 'reason' in each && each.reason.name)).to.eql(Array(2).fill('LockLostError'));
     expect(await stack.rows.read(key)).to.equal(0);
     await runner.query(add(key));
     expect(await stack.rows.read(key)).to.equal(1);
