@@ -81,6 +81,8 @@ describe('format version 1', () => {
 
   it('spends one SET and one script on a free key', async () => {
     await rig.openProxied(redis.spec);
+    // The first script on a connection goes in full, and the rig's own call may have come before this connection.
+    await withLock('stock:1', () => {});
     await tell('CONFIG', 'RESETSTAT');
     await withLock('stock:1', () => {});
     const sent = String(await tell('INFO', 'commandstats')).match(/(?<=cmdstat_)(set|eval\w*):calls=\d+/g);
