@@ -50,7 +50,31 @@ function sizeOf(pool: unknown): number | undefined {
   return Number(/\blimit=(\d+)/.exec(String(pool))?.[1]) || undefined;
 }
 
+/** What the driver keeps behind the connection that it hands out. */
+interface InnerConnection {
+  readonly receiveQueue: { readonly length: number };
+  fatalError(error: Error, silent: boolean): void;
+}
+
+/**
+ * Returns whether a statement was running. With one, the driver's own `destroy()` sends KILL, and if the session has
+ * gone already, that ends the process with an unhandled rejection. So the socket is closed first.
+ */
+function close(connection: PoolConnection): boolean {
+  let running = false;
+  // Only a listener gets to see the inner connection.
+  connection.once('newListener', function (this: InnerConnection) {
+    running = this.receiveQueue.length > 0;
+    if (running) this.fatalError(Object.assign(new Error('The connection was closed.'), { fatal: true }), true);
+  });
+  connection.on('error', ignore).destroy();
+  return running;
+}
+
 export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<PoolConnection> {
+  const endSession = async (connection: PoolConnection): Promise<void> => {
+    if (close(connection)) await askOutside(factory, pool(), `KILL ${connection.threadId}`).catch(ignore);
+  };
   return {
     dialect: mysqlDialect(),
     codeOf,
@@ -64,8 +88,7 @@ export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<
     sessionId: (connection) => connection.threadId,
     askOutside: (_connection, sql) => askOutside(factory, pool(), sql),
     runOutside: (_connection, sql) => runOutside(factory, pool(), sql),
-    // With a statement running, the driver kills the session from a connection outside the pool.
-    cancel: async (connection) => connection.destroy(),
-    release: (connection, dirty) => (dirty ? connection.destroy() : connection.release()),
+    cancel: endSession,
+    release: (connection, dirty) => (dirty ? void endSession(connection) : connection.release()),
   };
 }
