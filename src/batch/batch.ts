@@ -5,7 +5,7 @@ import { letNextIn, performIn, runAfterHooks, timedOut } from '../engine/steps/c
 import { commit, rollBack } from '../engine/transaction/completion';
 import type { Scope } from '../engine/transaction/scope';
 import { TransactionGrants } from '../engine/transaction/transaction-grants';
-import { DeadlockError, PropagationError } from '../errors';
+import { CommitUnknownError, DeadlockError, PropagationError } from '../errors';
 import type { Grant } from '../locks/grant';
 import type { LockQueue } from '../locks/lock-queue';
 import type { LockRequest } from '../locks/lock-request';
@@ -58,7 +58,7 @@ export class Batch {
         return { failed: false, value: undefined };
       } catch (error) {
         await rollBack(root, error);
-        return failure(error);
+        return failure(transaction.control.committedEarly ? partlyStored(call, error) : error);
       }
     });
     context.end();
@@ -140,7 +140,7 @@ export class Batch {
       await this.#memberDone.promise;
       if (!this.#takesMore || members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
       // A key that a member has added would block others, and later members, for the rest of the batch.
-      if (!root.healthy || root.grants.late.length > 0) return;
+      if (!root.healthy || root.grants.late.length > 0 || root.transaction.control.committedEarly) return;
       if (this.#wroteOutside && (await this.#keepsSnapshot())) return;
       // Nobody is passed over.
       if (queue.nextRequest?.tag !== this.tag) return;
@@ -210,5 +210,13 @@ function stale({ plan: { method, keys } }: Call): PropagationError {
     `${method} runs in a batch, and also outside its transaction (REQUIRES_NEW, NOT_SUPPORTED), so a read would miss ` +
       `what was written under ${quote(keys[0])}. Read first, in the method's own transaction, or set batch: false.`,
     { key: keys[0] },
+  );
+}
+
+function partlyStored({ plan: { keys } }: Call, cause: unknown): CommitUnknownError {
+  return new CommitUnknownError(
+    `A procedure or DDL committed the batch on ${quote(keys[0])}, which then failed, so this call's work may or may not ` +
+      'be stored. Read it back under the same key, and set batch: false on the method that sends such SQL.',
+    { key: keys[0], cause },
   );
 }

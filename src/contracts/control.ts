@@ -57,6 +57,8 @@ export type Fault =
 export interface TransactionControl {
   /** Whether `commit` copes with savepoints that were never released, and that share a name. */
   readonly commitsSavepoints?: boolean;
+  /** Whether a statement of the user has committed the transaction, so that a rollback no longer undoes its work. */
+  readonly committedEarly?: boolean;
   /** BEGIN, with the guards held before the snapshot is taken. No failed statement may drop them. */
   begin(request: BeginRequest): Promise<GuardResult>;
   /** Adds guards. If the transaction is `fresh`, it has run no statement and its snapshot must follow them. */
@@ -70,6 +72,8 @@ export interface TransactionControl {
   keepsSnapshot(): Promise<boolean>;
   /** The user's next statement sets a level, of the transaction or of the session. */
   beforeIsolationIsSet?(): Promise<unknown>;
+  /** Sends the user's statement, and finds out whether it has ended the transaction. After a rollback it rejects. */
+  watch?<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T>;
   /** The user's next statement may set a savepoint. */
   beforeSavepointIsSet?(): void;
   savepoint(name: string): Promise<void>;

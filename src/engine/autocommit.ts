@@ -106,11 +106,12 @@ async function sendChecked<T>(
     if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
     return result;
   } catch (error) {
-    if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);
+    if (statement.mayLandAfter?.(error) || cancellation?.mayLandAfter(error)) keepKeysForALease(relied);
     if (cancellation?.caused(error)) check(relied);
     throw error;
   } finally {
-    answered.resolve();
-    await stopWatching?.();
+    const end = (): Wait => (answered.resolve(), stopWatching?.());
+    if (cancellation?.streamEnded) void cancellation.streamEnded.then(end);
+    else await end();
   }
 }

@@ -10,7 +10,7 @@ export function retryDelay({ plan, caller, ownScope }: Call, attempt: number, er
   const given = typeof retry === 'object' ? retry : { attempts: retry === true ? undefined : retry };
   const { attempts = 3, delayMs = 20, maxDelayMs = 1000 } = given;
   const { database } = plan.configuration;
-  if (attempt >= attempts) return undefined;
+  if (attempt >= attempts || ownScope?.transaction.control.committedEarly) return undefined;
   const isPassing = (each: object): boolean =>
     each instanceof DeadlockError || notStored.has(each) || database.isConflict(each);
   if (!errorChain(error).some(isPassing)) return undefined;

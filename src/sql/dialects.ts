@@ -1,11 +1,13 @@
 import type { Isolation, TransactionControl } from '../contracts/control';
 import { errorChain } from '../support/error-chain';
 import { MysqlControl, type MysqlHints } from './mysql';
-import { INTERRUPTED, isMysqlConflict } from './mysql-errors';
+import { classify as classifyMysql, INTERRUPTED, isMysqlConflict } from './mysql-errors';
 import { PostgresControl } from './postgres';
-import { CANCELLED, isPostgresConflict } from './postgres-errors';
+import { CANCELLED, classify as classifyPostgres, isPostgresConflict } from './postgres-errors';
 import type { PostgresHints } from './postgres-settings';
 import type { SqlChannel } from './sql-channel';
+
+const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$/;
 
 /** A transaction that the user has started. */
 export interface Begun {
@@ -28,6 +30,14 @@ export interface Dialect<Control extends TransactionControl = TransactionControl
 /** Whether either server says that it has stopped the statement on request. */
 export function isCancellation(error: unknown): boolean {
   return errorChain(error).some(({ code, errno }) => code === CANCELLED || String(errno) === INTERRUPTED);
+}
+
+/** Whether either driver has stopped waiting, or lost its connection, with no word from the server. */
+export function isUnanswered(error: unknown): boolean {
+  const timedOut = errorChain(error).some(({ message }) => DRIVER_TIMEOUT.test(String(message)));
+  return (
+    timedOut || [classifyPostgres(error, undefined), classifyMysql(error, undefined, true)].includes('disconnected')
+  );
 }
 
 export function postgresDialect(): Dialect {

@@ -11,6 +11,8 @@ const LOCK_TABLE_FULL = '1206';
 const LOCK_WAIT_TIMEOUT = '1205';
 const READ_ONLY = '1290';
 const DUPLICATE_KEY = '1062';
+/** The transaction has touched an Aria table. */
+export const NO_SAVEPOINTS = '1178';
 export const NO_SUCH_SAVEPOINT = '1305';
 export const INTERRUPTED = '1317';
 const STATEMENT_TIMEOUTS = ['3024', '1969'];

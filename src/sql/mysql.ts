@@ -15,11 +15,13 @@ import { warnOfIdleLimit } from './idle-limit';
 import { hasEnded, isBlocking } from './mysql-activity';
 import { classify, explainWait, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
 import { mysqlInspector, postNotes } from './mysql-inspector';
+import { markTransaction, rolledBackByProcedure } from './mysql-procedures';
 import { MysqlResults } from './mysql-results';
 import * as statements from './mysql-sql';
 import { noteOf } from './notes';
 import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
+import { mayEndTransaction } from './statement-text';
 
 /** What the transactions of one pool have learned. */
 export interface MysqlHints {
@@ -37,6 +39,7 @@ export interface MysqlHints {
  * Taking one reads no table, so InnoDB's snapshot follows it even in a transaction that is open already.
  */
 export class MysqlControl extends StandardControl implements TransactionControl {
+  committedEarly = false;
   /** Also the keys of an attempt that is under way, or that failed and could not be undone. */
   private held: readonly string[] = [];
   /** Set while the session's wait_timeout is a lease. */
@@ -66,6 +69,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     if (result !== 'held') return result;
     const start = statements.start(request, this.open);
     this.open = true;
+    this.committedEarly = false;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
     await this.sql.run(start);
@@ -159,6 +163,10 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return String((await other.run([statements.findHolder(key)])).rows[0]?.session_id) === this.sessionId;
   }
 
+  watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
+    return !this.committedEarly && mayEndTransaction(sql) ? this.sendMarked(send) : send();
+  }
+
   investigate(error: unknown): Promise<void> | undefined {
     if (!mayHideRollback(this.classify(error), this.sql.codeOf(error))) return undefined;
     return this.sql.run(statements.PROVE_OPEN).then(ignore, (answer: unknown) => {
@@ -175,6 +183,18 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   provesRollback(error: unknown): boolean {
     return provesRollback(this.sql.codeOf(error));
+  }
+
+  private async sendMarked<T>(send: () => PromiseLike<T>): Promise<T> {
+    const findEnding = await markTransaction(this.sql);
+    const [answer] = await Promise.allSettled([send()]);
+    const failed = answer.status === 'rejected';
+    const ending = await (failed ? findEnding().catch(ignore) : findEnding());
+    this.committedEarly = ending === 'committed';
+    if (!failed && ending !== 'rolled-back') return answer.value;
+    const error: unknown = failed ? answer.reason : rolledBackByProcedure();
+    if (ending === 'rolled-back') this.undoneBy = { error };
+    throw error;
   }
 
   private async attempt(request: GuardRequest, keep: boolean): Promise<GuardResult> {

@@ -17,10 +17,14 @@ const WRITE = new RegExp(
 );
 /** In other statements, such as DDL, a name before a bracket is seldom a call. */
 const RUNS_EXPRESSIONS = /^(?:select|with|values|set|declare|copy\s*\(|explain\W+analy[sz]e)/i;
-const QUERY_OR_CHANGE = /^(?:select|insert|update|delete|merge|replace|with|values|table|set\s+local)\b/i;
+const QUERY_OR_CHANGE =
+  /^(?:set\s+statement\b.*?\bfor\s+)?(?:select|insert|update|delete|merge|replace|with|values|table|explain|set\s+local)\b/is;
+const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
+const STAYS_IN_TRANSACTION =
+  /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|do|use|get|prepare|deallocate)\b/is;
 const BLOCK = /^do\b/i;
 const DOLLAR_QUOTED = /(\$\w*\$)(.*?)\1/gs;
-const MAY_END_TRANSACTION = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
+const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
@@ -68,7 +72,7 @@ export function fitsInTransaction(sql: string): boolean {
 function blockMayCommit(sql: string): boolean {
   const unquoted = sql.replace(DOLLAR_QUOTED, ';$2;');
   const code = unquoted === sql ? sql.replace(/''?/g, (quotes) => (quotes === "'" ? ';' : "'")) : unquoted;
-  return statementsIn(code).some((statement) => MAY_END_TRANSACTION.test(statement));
+  return statementsIn(code).some((statement) => COMMITS_IN_BLOCK.test(statement));
 }
 
 export function locksRows(sql: string): boolean {
@@ -84,6 +88,12 @@ export function isRollback(sql: string): boolean {
 }
 
 // These are asked of every statement, so most are not parsed.
+
+/** On MySQL and MariaDB, as a procedure or DDL may. */
+export function mayEndTransaction(sql: string): boolean {
+  if (PLAIN_STATEMENT.test(sql)) return false;
+  return !statementsIn(sql).every((each) => QUERY_OR_CHANGE.test(each) || STAYS_IN_TRANSACTION.test(each));
+}
 
 export function setsIsolation(sql: string): boolean {
   return /isolation/i.test(sql) && statementsIn(sql).some((statement) => SET_ISOLATION.test(statement));

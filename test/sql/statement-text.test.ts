@@ -5,6 +5,7 @@ import {
   isRead,
   isRollback,
   isWrite,
+  mayEndTransaction,
   undoesSavepoint,
 } from '../../src/sql/statement-text';
 
@@ -84,6 +85,18 @@ describe('the text of a statement', () => {
       'DO LANGUAGE plpython3u $$ plpy.commit() $$',
     ];
     expect([...fitting, ...committing].filter(fitsInTransaction)).to.deep.equal(fitting);
+  });
+
+  it("shows what may end MySQL's transaction", () => {
+    const ending = ['CALL p()', 'SELECT 1; TRUNCATE t', 'SET autocommit = 1', 'SET STATEMENT a = 1 FOR CALL p()'];
+    const others = [
+      "SELECT '; CALL p()'",
+      'SET @a = 1',
+      'SET STATEMENT a = 1 FOR UPDATE t SET a = 1',
+      'SAVEPOINT a',
+      '',
+    ];
+    expect([...ending, ...others].filter(mayEndTransaction)).to.deep.equal(ending);
   });
 
   it('is judged by all its statements', () => {

@@ -1,38 +1,64 @@
-import { isCancellation } from '../../sql/dialects';
+import { isCancellation, isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction, isWrite } from '../../sql/statement-text';
+import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
+import { ignore, settlesWithin } from '../../support/promises';
+
+/** The connection that runs the write. */
+export interface Stoppable {
+  cancel(): Promise<unknown> | undefined;
+  close(): void;
+}
 
 /** Stops one write that commits by itself. See `AutocommitStatement.cancellation`. */
 export class Cancellation {
   #sent = false;
+  #streamEnded: Promise<unknown> | undefined;
 
   private constructor(
     private readonly sql: string,
-    private readonly cancel: () => Promise<unknown> | undefined,
+    private readonly connection: Stoppable,
   ) {}
 
   /** A read does no harm, and DDL that is stopped can leave an invalid index. */
-  static of(sql: string, cancel: () => Promise<unknown> | undefined): Cancellation | undefined {
-    return isWrite(sql) ? new Cancellation(sql, cancel) : undefined;
+  static of(sql: string, connection: Stoppable): Cancellation | undefined {
+    return isWrite(sql) ? new Cancellation(sql, connection) : undefined;
   }
 
   get sent(): boolean {
     return this.#sent;
   }
 
+  get streamEnded(): Promise<unknown> | undefined {
+    return this.#streamEnded;
+  }
+
   async send(): Promise<void> {
     this.#sent = true;
-    await this.cancel();
+    await this.connection.cancel()?.catch(ignore);
+    // Between two reads a cursor runs nothing that could be cancelled, and it commits when it is closed.
+    if (this.#streamEnded && !(await settlesWithin(this.#streamEnded, ASK_AGAIN_MS))) this.connection.close();
   }
 
   caused(error: unknown): boolean {
     return this.#sent && isCancellation(error);
   }
 
-  /** A procedure that is stopped can leave half a transaction open, which the connection's next user would commit. */
-  closeIfUnfinished<T>(answer: Promise<T>, close: () => void): Promise<T> {
-    return answer.catch((error: unknown) => {
-      if (this.#sent && !fitsInTransaction(this.sql)) close();
+  mayLandAfter(error: unknown): boolean {
+    return isUnanswered(error);
+  }
+
+  /** Settles as the answer does. `endOfStream` is for a statement that goes on after that. */
+  async follow<T>(answer: Promise<T>, endOfStream?: (result: T) => Promise<unknown>): Promise<T> {
+    try {
+      const result = await answer;
+      this.#streamEnded = endOfStream?.(result);
+      return result;
+    } catch (error) {
+      // The driver has given up, and the server goes on.
+      if (isUnanswered(error)) await settlesWithin(this.send(), ROLLBACK_MS);
+      // A procedure that is stopped can leave half a transaction open, which the connection's next user would commit.
+      if (this.#sent && !fitsInTransaction(this.sql)) this.connection.close();
       throw error;
-    });
+    }
   }
 }

@@ -14,7 +14,7 @@ import {
 } from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
-import { Cancellation } from './cancellation';
+import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
 import { effectsOf } from './statements';
 
@@ -28,31 +28,31 @@ export class OwnConnection {
   /** Keeps a statement from overtaking one that waits for its check. */
   readonly #turns = new Mutex();
   #begun: Begun | undefined;
+  #cancellation: Cancellation | undefined;
 
   constructor(
     private readonly hosts: Hosts,
     private readonly run: (sql: string) => Promise<unknown>,
-    private readonly cancel: () => Promise<void>,
-    private readonly close: () => void,
+    private readonly client: Stoppable,
   ) {}
 
-  /** `streams`: `send` resolves before the statement has ended. */
-  query<T>(sql: string, send: () => Promise<T>, streams = false): Promise<T> {
+  /** `endOfStream` is for a `send` that resolves before the statement has ended. */
+  query<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
     const refusal = host && refusalOf(sql, host);
     if (refusal) return Promise.reject(refusal);
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
     return this.#turns.run(() => {
-      const needsCommit = !this.#begun && !streams && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
-      return host && needsCommit ? this.#inOwnTransaction(host, sql, send) : this.#check(sql, send);
+      const needsCommit = !this.#begun && !endOfStream && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
+      return host && needsCommit ? this.#inOwnTransaction(host, sql, send) : this.#check(sql, send, endOfStream);
     });
   }
 
   /** The user gives it back. Statements that wait for their check go first, unless it is to be destroyed. */
   release(destroy: boolean, giveBack: (unfit: boolean) => void): void {
     const release = (): void => {
-      // The connection's next user would commit what is left open.
-      const unfit = destroy || this.#begun !== undefined;
+      // The connection's next user would commit what is left open, or be hit by a cancellation.
+      const unfit = destroy || this.#begun !== undefined || Boolean(this.#cancellation?.sent);
       this.#end();
       giveBack(unfit);
     };
@@ -70,11 +70,11 @@ export class OwnConnection {
         result = await send();
         await admit();
       } catch (error) {
-        await this.run('ROLLBACK').catch(this.close);
+        await this.run('ROLLBACK').catch(() => this.client.close());
         throw error;
       }
       await this.run('COMMIT').catch((cause: unknown) => {
-        throw isUnanswered(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
+        throw isInDoubt(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
       });
       return result;
     };
@@ -87,21 +87,22 @@ export class OwnConnection {
     });
   }
 
-  async #check<T>(sql: string, send: () => Promise<T>): Promise<T> {
+  async #check<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
     this.#noteStart(sql);
     if (!host || isRollback(sql)) return this.#send(sql, send);
     const begun = this.#begun;
     if (begun && isWrite(sql)) host.foreignWrite(begun);
     if (begun && isRead(sql)) await host.foreignRead(begun);
-    const cancellation = begun ? undefined : Cancellation.of(sql, this.cancel);
+    const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
+    if (cancellation) this.#cancellation = cancellation;
     const sendNow = (): Promise<T> => this.#send(sql, send);
     return host.autocommit({
       ...effectsOf(sql),
-      mayLandAfter: (error) => isCommit(sql) && isUnanswered(error),
+      mayLandAfter: (error) => isCommit(sql) && isInDoubt(error),
       connected: () => true,
       cancellation,
-      send: (admit) => admit().then(() => cancellation?.closeIfUnfinished(sendNow(), this.close) ?? sendNow()),
+      send: (admit) => admit().then(() => cancellation?.follow(sendNow(), endOfStream) ?? sendNow()),
     });
   }
 
@@ -142,7 +143,7 @@ function refusalOf(sql: string, host: DatabaseHost): PropagationError | undefine
   );
 }
 
-function isUnanswered(error: unknown): boolean {
+function isInDoubt(error: unknown): boolean {
   const { code, severity } = Object(error) as { code?: string; severity?: string };
   return !(error instanceof LockLostError) && (isFatal(error) || !provesRollback(severity && code, false));
 }

@@ -68,11 +68,15 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
     const host = this.hosts.last;
     if (!host?.checksStatements()) return this.sendThroughPool(send);
     let running: Client | undefined;
-    const cancellation = Cancellation.of(sql, () => (running ? this.cancel(running) : undefined));
-    const sendAdmitted = (client: Client, admit: () => Promise<void>): Promise<T> =>
-      admit()
-        .then(() => send((running = client)))
-        .finally(() => (running = undefined));
+    const cancellation = Cancellation.of(sql, {
+      cancel: () => (running ? this.cancel(running) : undefined),
+      close: ignore,
+    });
+    const sendAdmitted = async (client: Client, admit: () => Promise<void>): Promise<T> => {
+      await admit();
+      const answer = Promise.resolve(send((running = client)));
+      return (cancellation?.follow(answer) ?? answer).finally(() => (running = undefined));
+    };
     return host.autocommit({
       ...effectsOf(sql),
       cancellation,

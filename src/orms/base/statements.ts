@@ -11,13 +11,18 @@ const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback/i;
 export function sendInTransaction<T>(
   link: TransactionLink,
   sql: string,
-  send: () => PromiseLike<T>,
+  sendAsItIs: () => PromiseLike<T>,
   outside: () => PromiseLike<T>,
   writes = (): boolean => isWrite(sql),
   reads = (): boolean => isRead(sql),
 ): Promise<T> {
+  const { connection } = link;
+  const { control } = connection;
+  // Behind a stream, the control's questions would go unanswered.
+  const send = control.watch
+    ? (): PromiseLike<T> => (connection.streaming ? undefined : control.watch?.(sql, sendAsItIs)) ?? sendAsItIs()
+    : sendAsItIs;
   if (!MAY_CONCERN_CONTROL.test(sql)) return link.statement(send, outside, writes, reads);
-  const { control } = link.connection;
   const sendInTurn = (): PromiseLike<T> => {
     if (/savepoint/i.test(sql)) control.beforeSavepointIsSet?.();
     return control.beforeIsolationIsSet && setsIsolation(sql) ? control.beforeIsolationIsSet().then(send) : send();

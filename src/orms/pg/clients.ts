@@ -28,17 +28,17 @@ export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { proto
 export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<PgClient>): PgClient {
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
-  const own = new OwnConnection(
-    hosts,
-    send,
-    () => cancel(client),
-    () => void client.end(),
-  );
+  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close: () => void client.end() });
+  const idle = (): Promise<void> =>
+    new Promise((resolve) => {
+      const stop = (): void => (client.off('drain', stop).off('end', stop), resolve());
+      client.on('drain', stop).on('end', stop);
+    });
   const checked: Method = (...args) => {
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
     own
-      .query(textOf(first), async () => void send(...args), true)
+      .query(textOf(first), async () => void send(...args), idle)
       .catch((error) => first.handleError(error, client.connection));
     return first;
   };

@@ -1,8 +1,10 @@
+import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import { fitsInTransaction, isRollback } from '../../sql/statement-text';
-import { Cancellation } from '../base/cancellation';
+import { Cancellation, type Stoppable } from '../base/cancellation';
 import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
+import { OpenStream } from './open-stream';
 import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -24,6 +26,18 @@ function isConnected(runner: Runner): boolean {
   return runner.isReleased || Boolean(state.databaseConnection ?? state.databaseConnectionPromise);
 }
 
+function stoppable(runner: Runner, { driver }: Source): Stoppable {
+  let session: Session | undefined;
+  return {
+    cancel: () => (session ??= driver.open(runner, undefined)).interrupt?.(),
+    close: () => session?.destroy?.(),
+  };
+}
+
+function endOfStream(stream: unknown): Promise<void> {
+  return new OpenStream(stream as Readable).ended;
+}
+
 /**
  * Under a lock, passes the statements of a runner that has no transaction of the library through the host. `watch`
  * hears of each, and says whether it is part of a transaction.
@@ -37,10 +51,9 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
     const host = hostOf();
     if (!host?.checksStatements() || isRollback(sql)) return send();
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
-    let session: Session | undefined;
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
-    const cancel = (): Promise<void> | undefined => (session ??= source.driver.open(runner, undefined)).interrupt?.();
-    const cancellation = inTransaction || source.driver.singleConnection ? undefined : Cancellation.of(sql, cancel);
+    const commitsItself = !inTransaction && !source.driver.singleConnection;
+    const cancellation = commitsItself ? Cancellation.of(sql, stoppable(runner, source)) : undefined;
     return host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
@@ -48,7 +61,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
-        return cancellation?.closeIfUnfinished(send(), () => session?.destroy?.()) ?? send();
+        return cancellation?.follow(send(), sendOn ? undefined : endOfStream) ?? send();
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });

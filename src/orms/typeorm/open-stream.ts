@@ -22,6 +22,10 @@ export class OpenStream {
     };
   }
 
+  get ended(): Promise<void> {
+    return this.freed.promise;
+  }
+
   get hasConnection(): boolean {
     return !this.isFreed;
   }
