@@ -215,7 +215,7 @@ function stale({ plan: { method, keys } }: Call): PropagationError {
 
 function partlyStored({ plan: { keys } }: Call, cause: unknown): CommitUnknownError {
   return new CommitUnknownError(
-    `A procedure or DDL committed the batch on ${quote(keys[0])}, which then failed, so this call's work may or may not ` +
+    `A procedure or DDL may have committed the batch on ${quote(keys[0])}, which then failed, so this call's work may or may not ` +
       'be stored. Read it back under the same key, and set batch: false on the method that sends such SQL.',
     { key: keys[0], cause },
   );

@@ -57,7 +57,7 @@ export type Fault =
 export interface TransactionControl {
   /** Whether `commit` copes with savepoints that were never released, and that share a name. */
   readonly commitsSavepoints?: boolean;
-  /** Whether a statement of the user has committed the transaction, so that a rollback no longer undoes its work. */
+  /** Whether a statement of the user may have committed the transaction, so that a rollback no longer undoes its work. */
   readonly committedEarly?: boolean;
   /** BEGIN, with the guards held before the snapshot is taken. No failed statement may drop them. */
   begin(request: BeginRequest): Promise<GuardResult>;

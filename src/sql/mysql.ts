@@ -15,7 +15,7 @@ import { warnOfIdleLimit } from './idle-limit';
 import { hasEnded, isBlocking } from './mysql-activity';
 import { classify, explainWait, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
 import { mysqlInspector, postNotes } from './mysql-inspector';
-import { markTransaction, rolledBackByProcedure } from './mysql-procedures';
+import { ProcedureWatch } from './mysql-procedures';
 import { MysqlResults } from './mysql-results';
 import * as statements from './mysql-sql';
 import { noteOf } from './notes';
@@ -39,7 +39,6 @@ export interface MysqlHints {
  * Taking one reads no table, so InnoDB's snapshot follows it even in a transaction that is open already.
  */
 export class MysqlControl extends StandardControl implements TransactionControl {
-  committedEarly = false;
   /** Also the keys of an attempt that is under way, or that failed and could not be undone. */
   private held: readonly string[] = [];
   /** Set while the session's wait_timeout is a lease. */
@@ -51,6 +50,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   /** The pool's database, once a `USE` is known to have left this connection in another. */
   private home: string | undefined;
   private undoneBy: { error: unknown } | undefined;
+  private procedures: ProcedureWatch | undefined;
 
   constructor(
     sql: SqlChannel,
@@ -63,13 +63,17 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     super(sql);
   }
 
+  get committedEarly(): boolean {
+    return this.procedures?.mayHaveCommitted ?? false;
+  }
+
   async begin(request: BeginRequest): Promise<GuardResult> {
     if (this.hints.identity === undefined) await this.readSettings();
     const result = request.guard ? await this.attempt(request.guard, true) : 'held';
     if (result !== 'held') return result;
     const start = statements.start(request, this.open);
     this.open = true;
-    this.committedEarly = false;
+    this.procedures = undefined;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
     await this.sql.run(start);
@@ -164,7 +168,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
-    return !this.committedEarly && mayEndTransaction(sql) ? this.sendMarked(send) : send();
+    if (!mayEndTransaction(sql)) return send();
+    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(send);
   }
 
   investigate(error: unknown): Promise<void> | undefined {
@@ -183,18 +188,6 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   provesRollback(error: unknown): boolean {
     return provesRollback(this.sql.codeOf(error));
-  }
-
-  private async sendMarked<T>(send: () => PromiseLike<T>): Promise<T> {
-    const findEnding = await markTransaction(this.sql);
-    const [answer] = await Promise.allSettled([send()]);
-    const failed = answer.status === 'rejected';
-    const ending = await (failed ? findEnding().catch(ignore) : findEnding());
-    this.committedEarly = ending === 'committed';
-    if (!failed && ending !== 'rolled-back') return answer.value;
-    const error: unknown = failed ? answer.reason : rolledBackByProcedure();
-    if (ending === 'rolled-back') this.undoneBy = { error };
-    throw error;
   }
 
   private async attempt(request: GuardRequest, keep: boolean): Promise<GuardResult> {

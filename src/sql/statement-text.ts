@@ -23,7 +23,7 @@ const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
 const STAYS_IN_TRANSACTION =
   /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|do|use|get|prepare|deallocate)\b/is;
 const BLOCK = /^do\b/i;
-const DOLLAR_QUOTED = /(\$\w*\$)(.*?)\1/gs;
+const DOLLAR_QUOTE = /\$\w*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
@@ -70,7 +70,7 @@ export function fitsInTransaction(sql: string): boolean {
 }
 
 function blockMayCommit(sql: string): boolean {
-  const unquoted = sql.replace(DOLLAR_QUOTED, ';$2;');
+  const unquoted = sql.replace(DOLLAR_QUOTE, ';');
   const code = unquoted === sql ? sql.replace(/''?/g, (quotes) => (quotes === "'" ? ';' : "'")) : unquoted;
   return statementsIn(code).some((statement) => COMMITS_IN_BLOCK.test(statement));
 }

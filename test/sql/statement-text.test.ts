@@ -82,6 +82,7 @@ describe('the text of a statement', () => {
       'DO $$ BEGIN UPDATE t SET a = 1; COMMIT; END $$',
       'DO $body$ BEGIN IF a THEN CALL p(); END IF; END $body$',
       "DO 'BEGIN ROLLBACK; END'",
+      'DO $a$ BEGIN DO $b$ BEGIN COMMIT; END $b$; END $a$',
       'DO LANGUAGE plpython3u $$ plpy.commit() $$',
     ];
     expect([...fitting, ...committing].filter(fitsInTransaction)).to.deep.equal(fitting);

@@ -5,6 +5,8 @@ import { ignore, settlesWithin } from '../../support/promises';
 
 /** The connection that runs the write. */
 export interface Stoppable {
+  /** Whether it goes back to the pool straight after the write, so that its user cannot tidy it. */
+  readonly borrowed?: boolean;
   cancel(): Promise<unknown> | undefined;
   close(): void;
 }
@@ -56,8 +58,8 @@ export class Cancellation {
     } catch (error) {
       // The driver has given up, and the server goes on.
       if (isUnanswered(error)) await settlesWithin(this.send(), ROLLBACK_MS);
-      // A procedure that is stopped can leave half a transaction open, which the connection's next user would commit.
-      if (this.#sent && !fitsInTransaction(this.sql)) this.connection.close();
+      // A procedure that fails can leave half a transaction open, which the connection's next user would commit.
+      if ((this.#sent || this.connection.borrowed) && !fitsInTransaction(this.sql)) this.connection.close();
       throw error;
     }
   }

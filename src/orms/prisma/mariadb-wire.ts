@@ -13,6 +13,8 @@ type PoolConnection = DriverConnection & { readonly threadId: number; destroy():
 /** The driver numbers its own errors from here. */
 const FIRST_DRIVER_ERROR = 45_000;
 const CONNECTION_LOST = '2013';
+/** As in the driver's own error for a statement that `destroy()` ends. */
+const DESTROYED = { name: 'SqlError', code: 'ER_CMD_NOT_EXECUTED_DESTROYED', errno: 45_004, fatal: true };
 
 function codeOf(error: unknown): string | undefined {
   const raw = errorChain(error).find(({ errno }) => typeof errno === 'number');
@@ -65,7 +67,7 @@ function close(connection: PoolConnection): boolean {
   // Only a listener gets to see the inner connection.
   connection.once('newListener', function (this: InnerConnection) {
     running = this.receiveQueue.length > 0;
-    if (running) this.fatalError(Object.assign(new Error('The connection was closed.'), { fatal: true }), true);
+    if (running) this.fatalError(Object.assign(new Error('Connection destroyed'), DESTROYED), true);
   });
   connection.on('error', ignore).destroy();
   return running;

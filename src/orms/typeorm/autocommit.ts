@@ -28,10 +28,8 @@ function isConnected(runner: Runner): boolean {
 
 function stoppable(runner: Runner, { driver }: Source): Stoppable {
   let session: Session | undefined;
-  return {
-    cancel: () => (session ??= driver.open(runner, undefined)).interrupt?.(),
-    close: () => session?.destroy?.(),
-  };
+  const open = (): Session => (session ??= driver.open(runner, undefined));
+  return { borrowed: temporary.has(runner), cancel: () => open().interrupt?.(), close: () => open().destroy?.() };
 }
 
 function endOfStream(stream: unknown): Promise<void> {

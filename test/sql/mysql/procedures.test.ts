@@ -1,24 +1,25 @@
 import { randomUUID } from 'node:crypto';
 import { expect } from 'chai';
-import { withLockedTransaction } from 'locked-transactional';
-import { describeRaces, failureOf, increment, newCounter, queued, refuse } from '../../support/race';
+import { withLock, withLockedTransaction } from 'locked-transactional';
+import { describeRaces, failureOf, increment, newCounter, queued, refuse, until } from '../../support/race';
+import type { Stack } from '../../support/stack';
 
 const ROLLS_BACK = "DECLARE EXIT HANDLER FOR SQLEXCEPTION ROLLBACK; SIGNAL SQLSTATE '45000';";
 const OWN_TRANSACTION = 'START TRANSACTION; DO 1; COMMIT;';
 
+const told = (call: Promise<unknown>) =>
+  call.then(
+    () => 'done',
+    ({ name }) => name,
+  );
+
+async function procedure(stack: Stack, body: string) {
+  const name = `p_${randomUUID().slice(0, 8)}`;
+  await stack.query(`CREATE PROCEDURE ${name}() BEGIN ${body} END`);
+  return () => stack.query(`CALL ${name}()`);
+}
+
 describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], redis: false }, (stack) => {
-  const told = (call: Promise<unknown>) =>
-    call.then(
-      () => 'done',
-      ({ name }) => name,
-    );
-
-  async function procedure(body: string) {
-    const name = `p_${randomUUID().slice(0, 8)}`;
-    await stack.query(`CREATE PROCEDURE ${name}() BEGIN ${body} END`);
-    return () => stack.query(`CALL ${name}()`);
-  }
-
   const cases: [string, (key: string) => string, string, number][] = [
     ['does nothing', () => 'DO 1;', 'done', 2],
     ['rolls back with no error', () => ROLLS_BACK, 'UnexpectedRollbackError', 0],
@@ -28,13 +29,19 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
       'UnexpectedRollbackError',
       0,
     ],
+    [
+      'handles a duplicate and commits',
+      (key) => `DECLARE CONTINUE HANDLER FOR 1062 BEGIN END; INSERT INTO counter VALUES ('${key}', 0); COMMIT;`,
+      'done',
+      2,
+    ],
     ['commits a transaction of its own', () => OWN_TRANSACTION, 'done', 2],
     ['rolls back a transaction of its own', () => 'START TRANSACTION; DELETE FROM counter; ROLLBACK;', 'done', 2],
   ];
   for (const [does, body, answer, stored] of cases) {
     it(`gives a true answer if it ${does}`, async () => {
       const key = await newCounter(stack);
-      const call = await procedure(body(key));
+      const call = await procedure(stack, body(key));
       const outcome = await told(
         withLockedTransaction(key, async () => {
           await increment(stack, key);
@@ -46,10 +53,29 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
     });
   }
 
+  it('says that the outcome is unknown if one procedure commits and another rolls back', async () => {
+    const key = await newCounter(stack);
+    const [commits, rollsBack] = [
+      await procedure(stack, 'COMMIT; START TRANSACTION;'),
+      await procedure(stack, ROLLS_BACK),
+    ];
+    const method = async () => (await commits(), await increment(stack, key), rollsBack());
+    expect(await told(withLockedTransaction(key, method))).to.equal('CommitUnknownError');
+  });
+
+  it('does not say that stored work has failed, in a batch that is evicted during the procedure', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, `${OWN_TRANSACTION} DO SLEEP(20);`);
+    const [first] = await queued<unknown>(key, [() => increment(stack, key), call]);
+    await until('it has committed', () => stack.rows.read(key));
+    await stack.handle.evict(key);
+    expect(await told(first)).to.equal('CommitUnknownError');
+  });
+
   it('fails the earlier calls of a batch that it rolls back', async () => {
     const key = await newCounter(stack);
     const add = () => increment(stack, key);
-    const calls = await queued<unknown>(key, [add, await procedure(ROLLS_BACK), add]);
+    const calls = await queued<unknown>(key, [add, await procedure(stack, ROLLS_BACK), add]);
     const answers = await Promise.all(calls.map(told));
     expect(answers).to.deep.equal(['UnexpectedRollbackError', 'UnexpectedRollbackError', 'done']);
     expect(await stack.rows.read(key)).to.equal(1);
@@ -58,22 +84,51 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
   it('ends a batch that it commits', async () => {
     const key = await newCounter(stack);
     const add = () => increment(stack, key);
-    const calls = await queued<unknown>(key, [add, await procedure(OWN_TRANSACTION), () => add().then(refuse)]);
+    const calls = await queued<unknown>(key, [add, await procedure(stack, OWN_TRANSACTION), () => add().then(refuse)]);
     expect((await Promise.all(calls.map(told))).slice(0, 2)).to.deep.equal(['done', 'done']);
     expect(await stack.rows.read(key)).to.equal(1);
   });
 
   it('does not say that stored work has failed, in a batch that fails after its commit', async () => {
     const key = await newCounter(stack);
-    const call = await procedure(OWN_TRANSACTION);
+    const call = await procedure(stack, OWN_TRANSACTION);
     const [first] = await queued<unknown>(key, [() => increment(stack, key), () => call().then(refuse)]);
     expect([await told(first), await stack.rows.read(key)]).to.deep.equal(['CommitUnknownError', 1]);
   });
 
   it('is not retried after it has committed', async () => {
     const key = await newCounter(stack);
-    const call = await procedure(`${OWN_TRANSACTION} SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213;`);
+    const call = await procedure(stack, `${OWN_TRANSACTION} SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213;`);
     await failureOf(withLockedTransaction({ key, retry: 3, batch: false }, () => increment(stack, key).then(call)));
     expect(await stack.rows.read(key)).to.equal(1);
+  });
+});
+
+describeRaces('a procedure beside an Aria table', { dialects: ['mariadb'], redis: false }, (stack) => {
+  it('notices a rollback where an Aria table forbids savepoints', async () => {
+    const key = await newCounter(stack);
+    await stack.query('CREATE TABLE IF NOT EXISTS in_aria (id int) ENGINE = Aria');
+    const after = (call: () => Promise<unknown>) =>
+      told(
+        withLockedTransaction(key, () =>
+          increment(stack, key)
+            .then(() => stack.query('SELECT id FROM in_aria'))
+            .then(call),
+        ),
+      );
+    const answers = [await after(await procedure(stack, 'DO 1;')), await after(await procedure(stack, ROLLS_BACK))];
+    expect([...answers, await stack.rows.read(key)]).to.deep.equal(['done', 'UnexpectedRollbackError', 1]);
+  });
+});
+
+describeRaces('a procedure', { dialects: ['mariadb', 'mysql'], orm: 'typeorm', redis: false }, (stack) => {
+  it('leaves no transaction in the pool when it fails outside one', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(
+      stack,
+      `START TRANSACTION; UPDATE counter SET value = 9 WHERE id = '${key}'; SIGNAL SQLSTATE '45000';`,
+    );
+    await failureOf(withLock({ key, guard: true }, call));
+    expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(0);
   });
 });
