@@ -1,11 +1,14 @@
 // On MySQL and MariaDB a procedure can end the transaction that calls it, with no error. So can DDL.
 import { CommitUnknownError, UnexpectedRollbackError } from '../errors';
 import { NO_SAVEPOINTS, NO_SUCH_SAVEPOINT } from './mysql-errors';
+import { PROVE_OPEN } from './mysql-sql';
 import type { SqlChannel } from './sql-channel';
 
-const MARK = 'SAVEPOINT locked_transactional_call';
-const COMMITTING = 'commit|create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
-const COUNTED = `^(Handler_rollback$|Com_(begin|rollback$|${COMMITTING}))`;
+/** These commit implicitly, unless their table is temporary. */
+const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
+const ONE_DDL_STATEMENT = new RegExp(String.raw`^\s*(?:${DDL})\b[^;]*;?\s*$`, 'i');
+const COUNTS_DDL = new RegExp(`^Com_(?!.*temporary)(?:${DDL})`);
+const COUNTED = `^(Handler_rollback$|Com_(begin|commit|rollback$|${DDL}))`;
 const READ_COUNTS = `SHOW SESSION STATUS WHERE Variable_name REGEXP '${COUNTED}'`;
 
 type Ending = 'committed' | 'rolled-back' | 'unknown' | undefined;
@@ -25,15 +28,14 @@ export class ProcedureWatch {
     return this.#committed || this.#unchecked;
   }
 
-  async run<T>(send: () => PromiseLike<T>): Promise<T> {
+  async run<T>(statement: string, send: () => PromiseLike<T>): Promise<T> {
     // With no transaction open any more, there is nothing to undo.
-    if (this.#committed && (await this.#setMark()) && !(await this.#releaseMark())) return send();
-    const marked = await this.#setMark();
+    if (this.#committed && !(await this.#isOpen())) return send();
     const before = await this.#readCounts();
     this.#unchecked = true;
     const [answer] = await Promise.allSettled([send()]);
     const failed = answer.status === 'rejected';
-    const ending = await this.#findEnding(marked, before).catch((error: unknown) => {
+    const ending = await this.#findEnding(statement, before).catch((error: unknown) => {
       throw failed ? answer.reason : error;
     });
     this.#unchecked = false;
@@ -45,38 +47,27 @@ export class ProcedureWatch {
     throw error;
   }
 
-  async #findEnding(marked: boolean, before: ReadonlyMap<string, string>): Promise<Ending> {
-    if (marked && (await this.#releaseMark())) return undefined;
+  async #findEnding(statement: string, before: ReadonlyMap<string, string>): Promise<Ending> {
     const risen = [...(await this.#readCounts())].filter(([name, count]) => count !== before.get(name));
     const rose = (name: string): boolean => risen.some(([each]) => each === name);
     // START TRANSACTION commits, and a rollback after it concerns the procedure's own work.
     if (rose('Com_begin')) return 'committed';
-    const commits = risen.some(([name]) => !name.endsWith('_rollback'));
-    if (rose('Com_rollback')) return commits ? 'unknown' : 'rolled-back';
-    if (commits) return 'committed';
-    // Only MariaDB refuses a mark.
-    if (!marked && (await this.#isOpen())) return undefined;
-    // The server counts its own rollbacks, of a statement or of the transaction, only there.
-    return rose('Handler_rollback') ? 'rolled-back' : 'committed';
+    const undone = rose('Com_commit') || risen.some(([name]) => COUNTS_DDL.test(name)) ? 'unknown' : 'rolled-back';
+    if (rose('Com_rollback')) return undone;
+    if (rose('Com_commit')) return 'committed';
+    if (await this.#isOpen()) return undefined;
+    // The server counts its own rollbacks only there, both of a statement and of the transaction.
+    return rose('Handler_rollback') && !ONE_DDL_STATEMENT.test(statement) ? undone : 'committed';
   }
 
-  #setMark(): Promise<boolean> {
-    return this.#succeeds(MARK, NO_SAVEPOINTS);
-  }
-
-  #releaseMark(): Promise<boolean> {
-    return this.#succeeds(`RELEASE ${MARK}`, NO_SUCH_SAVEPOINT);
-  }
-
-  #succeeds(statement: string, unless: string): Promise<boolean> {
-    return this.sql.run([statement]).then(
+  #isOpen(): Promise<boolean> {
+    return this.sql.run(PROVE_OPEN).then(
       () => true,
-      (error: unknown) => (this.sql.codeOf(error) === unless ? false : Promise.reject(error)),
+      (error: unknown) => {
+        const code = this.sql.codeOf(error);
+        return code === NO_SAVEPOINTS || (code === NO_SUCH_SAVEPOINT ? false : Promise.reject(error));
+      },
     );
-  }
-
-  async #isOpen(): Promise<boolean> {
-    return Number((await this.sql.run(['SELECT @@in_transaction AS is_open'])).rows[0]?.is_open) === 1;
   }
 
   async #readCounts(): Promise<Map<string, string>> {

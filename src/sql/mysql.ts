@@ -169,7 +169,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
     if (!mayEndTransaction(sql)) return send();
-    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(send);
+    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(sql, send);
   }
 
   investigate(error: unknown): Promise<void> | undefined {

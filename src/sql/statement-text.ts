@@ -11,8 +11,8 @@ const NOISE = [`'[^']*'`, String.raw`'(?:[^'\\]|\\.)*'`].map(
 
 const CHANGE = '(?:insert|update|delete|merge|replace|upsert)';
 const WRITE = new RegExp(
-  String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\W+analy[sz]e|set\s+statement)\b.*\b${CHANGE}\b)` +
-    String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic)\b|^copy\b(?!.*\bto\b)`,
+  String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\W+analy[sz]e|analyze|set\s+statement)\b.*\b${CHANGE}\b)` +
+    String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic|if|case|loop|while|repeat|for)\b|^copy\b(?!.*\bto\b)`,
   'is',
 );
 /** In other statements, such as DDL, a name before a bracket is seldom a call. */

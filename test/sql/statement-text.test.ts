@@ -10,6 +10,8 @@ import {
 } from '../../src/sql/statement-text';
 
 const WRITES = [
+  'IF a THEN UPDATE t SET a = 1; END IF',
+  'ANALYZE UPDATE t SET a = 1',
   'UPDATE t SET a = 1',
   '/* why */ -- and how\n (insert into t values (1))',
   '# on MariaDB\nUPDATE t SET a = 1',

@@ -64,3 +64,8 @@ export class Cancellation {
     }
   }
 }
+
+/** A stream whose connection has died may never say so. Once its user has given that back, it gets little more time. */
+export function endOrAbandonment(ended: Promise<unknown>, givenBack: Promise<unknown>): Promise<unknown> {
+  return Promise.race([ended, givenBack.then(() => settlesWithin(ended, ROLLBACK_MS))]);
+}

@@ -1,7 +1,8 @@
 // What `pool.connect()` gives.
 import { EventEmitter } from 'node:events';
 import { PropagationError } from '../../errors';
-import { ignore } from '../../support/promises';
+import { deferred, ignore } from '../../support/promises';
+import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
 import type { PoolRouting } from '../base/pool-routing';
 import type { SqlRouter } from '../base/router';
@@ -29,6 +30,7 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
   const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close: () => void client.end() });
+  const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {
       const stop = (): void => (client.off('drain', stop).off('end', stop), resolve());
@@ -38,7 +40,11 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
     own
-      .query(textOf(first), async () => void send(...args), idle)
+      .query(
+        textOf(first),
+        async () => void send(...args),
+        () => endOrAbandonment(idle(), givenBack.promise),
+      )
       .catch((error) => first.handleError(error, client.connection));
     return first;
   };
@@ -46,6 +52,7 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
   const giveBack: Method = (destroy) => {
     if (released) throw new Error('Release called on client which has already been released to the pool.');
     released = true;
+    givenBack.resolve();
     own.release(Boolean(destroy), (unfit) => (Object.assign(client, { query }), release(destroy || unfit)));
   };
   return Object.assign(client, { query: checked, release: giveBack });

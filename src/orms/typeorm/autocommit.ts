@@ -1,7 +1,8 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import { fitsInTransaction, isRollback } from '../../sql/statement-text';
-import { Cancellation, type Stoppable } from '../base/cancellation';
+import { deferred } from '../../support/promises';
+import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
@@ -32,8 +33,11 @@ function stoppable(runner: Runner, { driver }: Source): Stoppable {
   return { borrowed: temporary.has(runner), cancel: () => open().interrupt?.(), close: () => open().destroy?.() };
 }
 
-function endOfStream(stream: unknown): Promise<void> {
-  return new OpenStream(stream as Readable).ended;
+function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
+  const released = deferred();
+  const { release } = runner;
+  runner.release = () => (released.resolve(), release.call(runner));
+  return endOrAbandonment(new OpenStream(stream as Readable).ended, released.promise);
 }
 
 /**
@@ -59,7 +63,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
-        return cancellation?.follow(send(), sendOn ? undefined : endOfStream) ?? send();
+        return cancellation?.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner)) ?? send();
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });

@@ -74,6 +74,23 @@ for (const orm of ['typeorm', 'pg', 'drizzle', 'kysely']) {
       expect(await stack.rows.read(key)).to.equal(7);
     });
 
+    it('gives up its key when its stream is abandoned on a dead connection', async () => {
+      const [key, blocked] = [await newCounter(stack), await newCounter(stack)];
+      const abandon = async (own: Own) => {
+        if (orm !== 'typeorm') {
+          await (own as unknown as { end(): Promise<void> }).end();
+          return void (own as PoolClient).query(new QueryStream(add(blocked))).on('error', () => {});
+        }
+        (await own.stream(add(blocked))).on('error', () => {}).resume();
+        const client = await (own as QueryRunner).connect();
+        (client.connection ?? client).stream.destroy();
+      };
+      await whileBlocked(stack, blocked, async () => {
+        await withLock(key, () => onOwnConnection(stack, abandon));
+        await withLock({ key, waitMs: 10_000 }, () => {});
+      });
+    });
+
     it('is cancelled, and keeps its key, when the driver gives up on it', async () => {
       const key = await newCounter(stack);
       const impatient = async (own: Own) => {

@@ -35,6 +35,12 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
       'done',
       2,
     ],
+    [
+      'rolls back beside a temporary table',
+      () => 'DROP TEMPORARY TABLE IF EXISTS t; ROLLBACK;',
+      'UnexpectedRollbackError',
+      0,
+    ],
     ['commits a transaction of its own', () => OWN_TRANSACTION, 'done', 2],
     ['rolls back a transaction of its own', () => 'START TRANSACTION; DELETE FROM counter; ROLLBACK;', 'done', 2],
   ];
@@ -52,6 +58,29 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
       expect([outcome, await stack.rows.read(key)]).to.deep.equal([answer, stored]);
     });
   }
+
+  it('shares savepoints with its caller', async () => {
+    const key = await newCounter(stack);
+    const [sets, goesBack] = [await procedure(stack, 'SAVEPOINT step;'), await procedure(stack, 'ROLLBACK TO step;')];
+    await withLockedTransaction(key, async () => {
+      for (const step of [() => increment(stack, key), sets, () => increment(stack, key), goesBack]) await step();
+    });
+    expect(await stack.rows.read(key)).to.equal(1);
+  });
+
+  it('may be followed by more work after DDL', async () => {
+    const key = await newCounter(stack);
+    const table = `t_${randomUUID().slice(0, 8)}`;
+    const ddl = await procedure(stack, `CREATE TABLE ${table} (id int); DROP TABLE ${table};`);
+    for (const send of [ddl, () => stack.query(`DROP TABLE IF EXISTS ${table}`)]) {
+      await withLockedTransaction(key, () =>
+        increment(stack, key)
+          .then(send)
+          .then(() => increment(stack, key)),
+      );
+    }
+    expect(await stack.rows.read(key)).to.equal(4);
+  });
 
   it('says that the outcome is unknown if one procedure commits and another rolls back', async () => {
     const key = await newCounter(stack);
