@@ -107,8 +107,8 @@ async function sendChecked<T>(
     return result;
   } catch (error) {
     if (statement.mayLandAfter?.(error) || cancellation?.mayLandAfter(error)) keepKeysForALease(relied);
-    if (cancellation?.caused(error)) check(relied);
-    throw error;
+    const lost = cancellation?.caused(error) ? relied.find(({ stands }) => !stands) : undefined;
+    throw lost ? lost.whyGone() : error;
   } finally {
     const end = (): Wait => (answered.resolve(), stopWatching?.());
     if (cancellation?.streamEnded) void cancellation.streamEnded.then(end);
