@@ -3,19 +3,20 @@ import { CommitUnknownError, UnexpectedRollbackError } from '../errors';
 import { NO_SAVEPOINTS, NO_SUCH_SAVEPOINT } from './mysql-errors';
 import { PROVE_OPEN } from './mysql-sql';
 import type { SqlChannel } from './sql-channel';
+import { DDL, isImplicitCommit } from './statement-text';
 
-/** These commit implicitly, unless their table is temporary. */
-const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
-const ONE_DDL_STATEMENT = new RegExp(String.raw`^\s*(?:${DDL})\b[^;]*;?\s*$`, 'i');
+const MARK = 'SAVEPOINT locked_transactional_call';
 const COUNTS_DDL = new RegExp(`^Com_(?!.*temporary)(?:${DDL})`);
 const COUNTED = `^(Handler_rollback$|Com_(begin|commit|rollback$|${DDL}))`;
 const READ_COUNTS = `SHOW SESSION STATUS WHERE Variable_name REGEXP '${COUNTED}'`;
 
+type Counts = ReadonlyMap<string, string>;
 type Ending = 'committed' | 'rolled-back' | 'unknown' | undefined;
 
 /** Finds out what the statements of one transaction that may end it have done. */
 export class ProcedureWatch {
   #committed = false;
+  #closed = false;
   #unchecked = false;
 
   constructor(
@@ -28,14 +29,19 @@ export class ProcedureWatch {
     return this.#committed || this.#unchecked;
   }
 
-  async run<T>(statement: string, send: () => PromiseLike<T>): Promise<T> {
-    // With no transaction open any more, there is nothing to undo.
-    if (this.#committed && !(await this.#isOpen())) return send();
+  /** Whether it has committed, and the statements since then commit by themselves. */
+  get leftNoTransaction(): boolean {
+    return this.#closed;
+  }
+
+  /** A mark is exact and leaves FOUND_ROWS() alone, but it would get in the way of the user's savepoints. */
+  async run<T>(statement: string, send: () => PromiseLike<T>, mayMark: boolean): Promise<T> {
     const before = await this.#readCounts();
+    const marked = mayMark && !this.#closed && (await this.#succeeds([MARK], NO_SAVEPOINTS));
     this.#unchecked = true;
     const [answer] = await Promise.allSettled([send()]);
     const failed = answer.status === 'rejected';
-    const ending = await this.#findEnding(statement, before).catch((error: unknown) => {
+    const ending = await this.#check(statement, before, marked).catch((error: unknown) => {
       throw failed ? answer.reason : error;
     });
     this.#unchecked = false;
@@ -47,7 +53,14 @@ export class ProcedureWatch {
     throw error;
   }
 
-  async #findEnding(statement: string, before: ReadonlyMap<string, string>): Promise<Ending> {
+  async #check(statement: string, before: Counts, marked: boolean): Promise<Ending> {
+    if (marked && (await this.#succeeds([`RELEASE ${MARK}`], NO_SUCH_SAVEPOINT))) return undefined;
+    const ending = this.#closed ? 'committed' : await this.#findEnding(statement, before, marked);
+    if (ending === 'committed') this.#closed = !(await this.#isOpen());
+    return ending;
+  }
+
+  async #findEnding(statement: string, before: Counts, markHasGone: boolean): Promise<Ending> {
     const risen = [...(await this.#readCounts())].filter(([name, count]) => count !== before.get(name));
     const rose = (name: string): boolean => risen.some(([each]) => each === name);
     // START TRANSACTION commits, and a rollback after it concerns the procedure's own work.
@@ -55,22 +68,25 @@ export class ProcedureWatch {
     const undone = rose('Com_commit') || risen.some(([name]) => COUNTS_DDL.test(name)) ? 'unknown' : 'rolled-back';
     if (rose('Com_rollback')) return undone;
     if (rose('Com_commit')) return 'committed';
-    if (await this.#isOpen()) return undefined;
+    if (!markHasGone && (await this.#isOpen())) return undefined;
     // The server counts its own rollbacks only there, both of a statement and of the transaction.
-    return rose('Handler_rollback') && !ONE_DDL_STATEMENT.test(statement) ? undone : 'committed';
+    return rose('Handler_rollback') && !isImplicitCommit(statement) ? undone : 'committed';
   }
 
   #isOpen(): Promise<boolean> {
-    return this.sql.run(PROVE_OPEN).then(
-      () => true,
-      (error: unknown) => {
-        const code = this.sql.codeOf(error);
-        return code === NO_SAVEPOINTS || (code === NO_SUCH_SAVEPOINT ? false : Promise.reject(error));
-      },
+    return this.#succeeds(PROVE_OPEN, NO_SUCH_SAVEPOINT).catch(
+      (error: unknown) => this.sql.codeOf(error) === NO_SAVEPOINTS || Promise.reject(error),
     );
   }
 
-  async #readCounts(): Promise<Map<string, string>> {
+  #succeeds(statements: readonly string[], unless: string): Promise<boolean> {
+    return this.sql.run(statements).then(
+      () => true,
+      (error: unknown) => (this.sql.codeOf(error) === unless ? false : Promise.reject(error)),
+    );
+  }
+
+  async #readCounts(): Promise<Counts> {
     const { rows } = await this.sql.run([READ_COUNTS]);
     return new Map(rows.map((row) => [String(row.Variable_name), String(row.Value)]));
   }

@@ -169,11 +169,16 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
     if (!mayEndTransaction(sql)) return send();
-    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(sql, send);
+    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(
+      sql,
+      send,
+      this.commitsSavepoints,
+    );
   }
 
   investigate(error: unknown): Promise<void> | undefined {
-    if (!mayHideRollback(this.classify(error), this.sql.codeOf(error))) return undefined;
+    if (this.procedures?.leftNoTransaction || !mayHideRollback(this.classify(error), this.sql.codeOf(error)))
+      return undefined;
     return this.sql.run(statements.PROVE_OPEN).then(ignore, (answer: unknown) => {
       if (this.sql.codeOf(answer) === NO_SUCH_SAVEPOINT) this.undoneBy = { error };
       // A transaction that has touched an Aria table refuses savepoints, and so is still open.

@@ -22,6 +22,9 @@ const QUERY_OR_CHANGE =
 const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
 const STAYS_IN_TRANSACTION =
   /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|do|use|get|prepare|deallocate)\b/is;
+/** On MySQL and MariaDB these commit implicitly, unless their table is temporary. */
+export const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
+const IMPLICIT_COMMIT = new RegExp(String.raw`^(?:${DDL})\b(?!\s+(?:or\s+replace\s+)?temporary\b)`, 'i');
 const BLOCK = /^do\b/i;
 const DOLLAR_QUOTE = /\$\w*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
@@ -55,6 +58,15 @@ export function isWrite(sql: string): boolean {
   return statementsIn(sql, ' quoted ').some(
     (statement) => WRITE.test(statement) || (RUNS_EXPRESSIONS.test(statement) && callsUnknownFunction(statement)),
   );
+}
+
+/** Whether it says itself that it changes rows. */
+export function isChange(sql: string): boolean {
+  return statementsIn(sql).some((statement) => WRITE.test(statement));
+}
+
+export function isImplicitCommit(sql: string): boolean {
+  return IMPLICIT_COMMIT.test(statementsIn(sql)[0] ?? '');
 }
 
 /** Whether the rows that exist can affect it. */

@@ -1,5 +1,5 @@
 import { isCancellation, isUnanswered } from '../../sql/dialects';
-import { fitsInTransaction, isWrite } from '../../sql/statement-text';
+import { fitsInTransaction, isChange, isWrite } from '../../sql/statement-text';
 import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
 
@@ -38,7 +38,8 @@ export class Cancellation {
     this.#sent = true;
     await this.connection.cancel()?.catch(ignore);
     // Between two reads a cursor runs nothing that could be cancelled, and it commits when it is closed.
-    if (this.#streamEnded && !(await settlesWithin(this.#streamEnded, ASK_AGAIN_MS))) this.connection.close();
+    const ended = isChange(this.sql) ? this.#streamEnded : undefined;
+    if (ended && !(await settlesWithin(ended, ASK_AGAIN_MS))) this.connection.close();
   }
 
   caused(error: unknown): boolean {

@@ -39,12 +39,10 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
   const checked: Method = (...args) => {
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
+    // Nobody would close the cursor of a stream that was destroyed while it waited for its check.
+    const submit = async (): Promise<void> => void (Reflect.get(first, 'destroyed') || send(...args));
     own
-      .query(
-        textOf(first),
-        async () => void send(...args),
-        () => endOrAbandonment(idle(), givenBack.promise),
-      )
+      .query(textOf(first), submit, () => endOrAbandonment(idle(), givenBack.promise))
       .catch((error) => first.handleError(error, client.connection));
     return first;
   };

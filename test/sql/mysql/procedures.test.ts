@@ -59,9 +59,9 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
     });
   }
 
-  it('shares savepoints with its caller', async () => {
+  it('may roll back to a savepoint of its caller', async () => {
     const key = await newCounter(stack);
-    const [sets, goesBack] = [await procedure(stack, 'SAVEPOINT step;'), await procedure(stack, 'ROLLBACK TO step;')];
+    const [sets, goesBack] = [() => stack.query('SAVEPOINT step'), await procedure(stack, 'ROLLBACK TO step;')];
     await withLockedTransaction(key, async () => {
       for (const step of [() => increment(stack, key), sets, () => increment(stack, key), goesBack]) await step();
     });
@@ -80,6 +80,24 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
       );
     }
     expect(await stack.rows.read(key)).to.equal(4);
+  });
+
+  it('leaves FOUND_ROWS() as it was', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, 'SELECT SQL_CALC_FOUND_ROWS 1 AS one UNION SELECT 2 UNION SELECT 3 LIMIT 1;');
+    const [row] = await withLockedTransaction(key, () => call().then(() => stack.query('SELECT FOUND_ROWS() AS n')));
+    expect(Number(row.n)).to.equal(3);
+  });
+
+  it('may be followed by a caught error after it has committed', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, OWN_TRANSACTION);
+    await withLockedTransaction(key, async () => {
+      await increment(stack, key).then(call);
+      await failureOf(stack.query('UPDATE counter SET nothing = 1'));
+      await increment(stack, key);
+    });
+    expect(await stack.rows.read(key)).to.equal(2);
   });
 
   it('says that the outcome is unknown if one procedure commits and another rolls back', async () => {
