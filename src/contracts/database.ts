@@ -109,8 +109,6 @@ export interface AutocommitStatement<T> {
         send(): Promise<unknown>;
         /** Whether the statement's error says that it was stopped. */
         caused(error: unknown): boolean;
-        /** As above. */
-        mayLandAfter(error: unknown): boolean;
         /** For a statement that goes on after `send` has resolved. Never rejects. */
         readonly streamEnded?: Promise<unknown> | undefined;
       }

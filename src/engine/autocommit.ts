@@ -106,7 +106,7 @@ async function sendChecked<T>(
     if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
     return result;
   } catch (error) {
-    if (statement.mayLandAfter?.(error) || cancellation?.mayLandAfter(error)) keepKeysForALease(relied);
+    if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);
     const lost = cancellation?.caused(error) ? relied.find(({ stands }) => !stands) : undefined;
     throw lost ? lost.whyGone() : error;
   } finally {

@@ -36,7 +36,7 @@ export class ProcedureWatch {
 
   /** A mark is exact and leaves FOUND_ROWS() alone, but it would get in the way of the user's savepoints. */
   async run<T>(statement: string, send: () => PromiseLike<T>, mayMark: boolean): Promise<T> {
-    const before = await this.#readCounts();
+    const before = this.#closed ? undefined : await this.#readCounts();
     const marked = mayMark && !this.#closed && (await this.#succeeds([MARK], NO_SAVEPOINTS));
     this.#unchecked = true;
     const [answer] = await Promise.allSettled([send()]);
@@ -53,9 +53,9 @@ export class ProcedureWatch {
     throw error;
   }
 
-  async #check(statement: string, before: Counts, marked: boolean): Promise<Ending> {
+  async #check(statement: string, before: Counts | undefined, marked: boolean): Promise<Ending> {
     if (marked && (await this.#succeeds([`RELEASE ${MARK}`], NO_SUCH_SAVEPOINT))) return undefined;
-    const ending = this.#closed ? 'committed' : await this.#findEnding(statement, before, marked);
+    const ending = before ? await this.#findEnding(statement, before, marked) : 'committed';
     if (ending === 'committed') this.#closed = !(await this.#isOpen());
     return ending;
   }

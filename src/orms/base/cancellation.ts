@@ -46,10 +46,6 @@ export class Cancellation {
     return this.#sent && isCancellation(error);
   }
 
-  mayLandAfter(error: unknown): boolean {
-    return isUnanswered(error);
-  }
-
   /** Settles as the answer does. `endOfStream` is for a statement that goes on after that. */
   async follow<T>(answer: Promise<T>, endOfStream?: (result: T) => Promise<unknown>): Promise<T> {
     try {

@@ -1,4 +1,5 @@
 import type { TransactionLink } from '../../contracts/database';
+import { isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { Cancellation } from './cancellation';
@@ -80,6 +81,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
     return host.autocommit({
       ...effectsOf(sql),
       cancellation,
+      mayLandAfter: (error) => cancellation !== undefined && isUnanswered(error),
       send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), cancellation),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });

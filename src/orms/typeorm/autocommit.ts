@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
+import { isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction, isRollback } from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
@@ -60,6 +61,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       ...effectsOf(sql),
       connected: () => isConnected(runner),
       cancellation,
+      mayLandAfter: (error) => cancellation !== undefined && isUnanswered(error),
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
