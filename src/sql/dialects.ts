@@ -1,7 +1,8 @@
 import type { Isolation, TransactionControl } from '../contracts/control';
 import { errorChain } from '../support/error-chain';
-import { MysqlControl, type MysqlHints } from './mysql';
+import { MysqlControl } from './mysql';
 import { classify as classifyMysql, INTERRUPTED, isMysqlConflict } from './mysql-errors';
+import type { MysqlHints } from './mysql-guards';
 import { PostgresControl } from './postgres';
 import { CANCELLED, classify as classifyPostgres, isPostgresConflict } from './postgres-errors';
 import type { PostgresHints } from './postgres-settings';

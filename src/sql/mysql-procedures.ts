@@ -1,5 +1,5 @@
 // On MySQL and MariaDB a procedure can end the transaction that calls it, with no error. So can DDL.
-import { CommitUnknownError, UnexpectedRollbackError } from '../errors';
+import { CommitUnknownError, PropagationError, UnexpectedRollbackError } from '../errors';
 import { NO_SAVEPOINTS, NO_SUCH_SAVEPOINT } from './mysql-errors';
 import { PROVE_OPEN } from './mysql-sql';
 import type { SqlChannel } from './sql-channel';
@@ -37,7 +37,7 @@ export class ProcedureWatch {
   /** A mark is exact and leaves FOUND_ROWS() alone, but it would get in the way of the user's savepoints. */
   async run<T>(statement: string, send: () => PromiseLike<T>, mayMark: boolean): Promise<T> {
     const before = this.#closed ? undefined : await this.#readCounts();
-    const marked = mayMark && !this.#closed && (await this.#succeeds([MARK], NO_SAVEPOINTS));
+    const marked = mayMark && !this.#closed && (await succeeds(this.sql, [MARK], NO_SAVEPOINTS));
     this.#unchecked = true;
     const [answer] = await Promise.allSettled([send()]);
     const failed = answer.status === 'rejected';
@@ -54,9 +54,9 @@ export class ProcedureWatch {
   }
 
   async #check(statement: string, before: Counts | undefined, marked: boolean): Promise<Ending> {
-    if (marked && (await this.#succeeds([`RELEASE ${MARK}`], NO_SUCH_SAVEPOINT))) return undefined;
+    if (marked && (await succeeds(this.sql, [`RELEASE ${MARK}`], NO_SUCH_SAVEPOINT))) return undefined;
     const ending = before ? await this.#findEnding(statement, before, marked) : 'committed';
-    if (ending === 'committed') this.#closed = !(await this.#isOpen());
+    if (ending === 'committed') this.#closed = !(await isOpen(this.sql));
     return ending;
   }
 
@@ -68,28 +68,37 @@ export class ProcedureWatch {
     const undone = rose('Com_commit') || risen.some(([name]) => COUNTS_DDL.test(name)) ? 'unknown' : 'rolled-back';
     if (rose('Com_rollback')) return undone;
     if (rose('Com_commit')) return 'committed';
-    if (!markHasGone && (await this.#isOpen())) return undefined;
+    if (!markHasGone && (await isOpen(this.sql))) return undefined;
     // The server counts its own rollbacks only there, both of a statement and of the transaction.
     return rose('Handler_rollback') && !isImplicitCommit(statement) ? undone : 'committed';
-  }
-
-  #isOpen(): Promise<boolean> {
-    return this.#succeeds(PROVE_OPEN, NO_SUCH_SAVEPOINT).catch(
-      (error: unknown) => this.sql.codeOf(error) === NO_SAVEPOINTS || Promise.reject(error),
-    );
-  }
-
-  #succeeds(statements: readonly string[], unless: string): Promise<boolean> {
-    return this.sql.run(statements).then(
-      () => true,
-      (error: unknown) => (this.sql.codeOf(error) === unless ? false : Promise.reject(error)),
-    );
   }
 
   async #readCounts(): Promise<Counts> {
     const { rows } = await this.sql.run([READ_COUNTS]);
     return new Map(rows.map((row) => [String(row.Variable_name), String(row.Value)]));
   }
+}
+
+/** A transaction that has touched an Aria table refuses savepoints, and so is still open. */
+export function isOpen(sql: SqlChannel): Promise<boolean> {
+  return succeeds(sql, PROVE_OPEN, NO_SUCH_SAVEPOINT).catch(
+    (error: unknown) => sql.codeOf(error) === NO_SAVEPOINTS || Promise.reject(error),
+  );
+}
+
+function succeeds(sql: SqlChannel, statements: readonly string[], unless: string): Promise<boolean> {
+  return sql.run(statements).then(
+    () => true,
+    (error: unknown) => (sql.codeOf(error) === unless ? false : Promise.reject(error)),
+  );
+}
+
+export function notUndone(cause: unknown): PropagationError {
+  return new PropagationError(
+    'A savepoint could not be rolled back, because DDL or a procedure has committed the transaction. The work so far ' +
+      'is stored. Run such SQL outside any transaction.',
+    { cause },
+  );
 }
 
 function rolledBack(): UnexpectedRollbackError {

@@ -8,14 +8,12 @@ import type {
 } from '../contracts/control';
 import type { GuardInspector, NamedGuard } from '../contracts/inspector';
 import type { ResultTable, TableName } from '../contracts/result-table';
-import { RELEASE_MS } from '../support/limits';
-import { ignore, settlesWithin } from '../support/promises';
 import { askingOutside, channelOutside } from './ask';
-import { warnOfIdleLimit } from './idle-limit';
 import { hasEnded, isBlocking } from './mysql-activity';
-import { classify, explainWait, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
+import { classify, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
+import { MysqlGuards, type MysqlHints } from './mysql-guards';
 import { mysqlInspector, postNotes } from './mysql-inspector';
-import { ProcedureWatch } from './mysql-procedures';
+import { isOpen, notUndone, ProcedureWatch } from './mysql-procedures';
 import { MysqlResults } from './mysql-results';
 import * as statements from './mysql-sql';
 import { noteOf } from './notes';
@@ -23,32 +21,13 @@ import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
 import { mayEndTransaction } from './statement-text';
 
-/** What the transactions of one pool have learned. */
-export interface MysqlHints {
-  /** The server's innodb_rollback_on_timeout. While it is unknown, a timeout is taken for a rollback. */
-  rollsBackOnTimeout?: boolean;
-  /** See `Database.identity`. */
-  identity?: string;
-  /** The database that the pool's connections start in. Without a driver's word, the first one that was seen. */
-  database?: string | undefined;
-  warnedOfIdleLimit?: boolean;
-}
-
 /**
  * MySQL and MariaDB. A named lock belongs to the session: it survives savepoints and COMMIT, until `cleanUp`.
  * Taking one reads no table, so InnoDB's snapshot follows it even in a transaction that is open already.
  */
 export class MysqlControl extends StandardControl implements TransactionControl {
-  /** Also the keys of an attempt that is under way, or that failed and could not be undone. */
-  private held: readonly string[] = [];
-  /** Set while the session's wait_timeout is a lease. */
-  private leaseMs: number | undefined;
-  /** MariaDB's limits on an idle transaction, while they are switched off. */
-  private idleLimits: readonly number[] | undefined;
+  private readonly guards: MysqlGuards;
   private kept: readonly string[] = [];
-  private sessionId = '';
-  /** The pool's database, once a `USE` is known to have left this connection in another. */
-  private home: string | undefined;
   private undoneBy: { error: unknown } | undefined;
   private procedures: ProcedureWatch | undefined;
 
@@ -61,6 +40,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     private level?: Isolation,
   ) {
     super(sql);
+    this.guards = new MysqlGuards(sql, hints);
   }
 
   get committedEarly(): boolean {
@@ -69,7 +49,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   async begin(request: BeginRequest): Promise<GuardResult> {
     if (this.hints.identity === undefined) await this.readSettings();
-    const result = request.guard ? await this.attempt(request.guard, true) : 'held';
+    const result = request.guard ? await this.guards.attempt(request.guard, true) : 'held';
     if (result !== 'held') return result;
     const start = statements.start(request, this.open);
     this.open = true;
@@ -82,11 +62,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   async guard(request: GuardRequest): Promise<GuardResult> {
     if (this.hints.identity === undefined) await this.readSettings();
-    return this.attempt(request, true);
+    return this.guards.attempt(request, true);
   }
 
   probe(request: GuardRequest): Promise<GuardResult> {
-    return this.attempt(request, false);
+    return this.guards.attempt(request, false);
   }
 
   async isolation(): Promise<Isolation> {
@@ -102,6 +82,19 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   /** The open transaction keeps its level, and the server would no longer tell it. */
   beforeIsolationIsSet(): Promise<unknown> {
     return this.isolation();
+  }
+
+  /** SQL that commits takes the savepoints with it, and has stored their work. */
+  override releaseSavepoint(name: string): Promise<void> {
+    return super.releaseSavepoint(name).catch((error: unknown) => {
+      if (!this.wentWithCommit(error)) throw error;
+    });
+  }
+
+  override rollbackToSavepoint(name: string): Promise<void> {
+    return super.rollbackToSavepoint(name).catch((cause: unknown) => {
+      throw this.wentWithCommit(cause) ? notUndone(cause) : cause;
+    });
   }
 
   async keepGuards(keys: readonly string[]): Promise<void> {
@@ -122,11 +115,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   cleanUp(): Promise<void> | undefined {
     const { kept } = this;
     this.kept = [];
-    if (this.held.length === kept.length) return undefined;
-    const released = this.releaseAllBut(kept, kept.length > 0 ? this.leaseMs : undefined);
-    return settlesWithin(released, RELEASE_MS).then((settled) =>
-      settled ? released : Promise.reject(new Error('The database did not answer RELEASE_LOCK.')),
-    );
+    return this.guards.keepOnly(kept);
   }
 
   blocks(other: TransactionControl): Promise<boolean> {
@@ -134,7 +123,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   sessionEnded(_key: string, done: AbortSignal): Promise<boolean> {
-    return hasEnded(this.sql, this.sessionId, done);
+    return hasEnded(this.sql, this.guards.sessionId, done);
   }
 
   async ping(): Promise<void> {
@@ -142,7 +131,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   notes(guards: readonly NamedGuard[]): string[] {
-    return guards.map((guard) => noteOf(guard, statements.guardName(guard.key), Number(this.sessionId)));
+    return guards.map((guard) => noteOf(guard, statements.guardName(guard.key), Number(this.guards.sessionId)));
   }
 
   postNotes(notes: readonly string[], done: AbortSignal): Promise<unknown> {
@@ -156,15 +145,13 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   /** In the pool's database, wherever a `USE` has taken the session. A guard brings the limit on silence with it. */
   results({ schema = this.hints.database, name }: TableName, from?: 'outside'): ResultTable {
     return new MysqlResults(from ? channelOutside(this.sql) : this.sql, { schema, name }, (id, leaseMs) =>
-      this.held.length > 0 ? undefined : this.guard({ keys: [id], waitMs: 0, leaseMs }),
+      this.guards.any ? undefined : this.guard({ keys: [id], waitMs: 0, leaseMs }),
     );
   }
 
   /** Asks through another session. */
-  async guardsStand(other: SqlChannel): Promise<boolean> {
-    const [key] = this.held;
-    if (key === undefined) return true;
-    return String((await other.run([statements.findHolder(key)])).rows[0]?.session_id) === this.sessionId;
+  guardsStand(other: SqlChannel): Promise<boolean> {
+    return this.guards.stand(other);
   }
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
@@ -179,11 +166,10 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   investigate(error: unknown): Promise<void> | undefined {
     if (this.procedures?.leftNoTransaction || !mayHideRollback(this.classify(error), this.sql.codeOf(error)))
       return undefined;
-    return this.sql.run(statements.PROVE_OPEN).then(ignore, (answer: unknown) => {
-      if (this.sql.codeOf(answer) === NO_SUCH_SAVEPOINT) this.undoneBy = { error };
-      // A transaction that has touched an Aria table refuses savepoints, and so is still open.
-      else if (this.classify(answer) !== 'refused') throw answer;
-    });
+    return isOpen(this.sql).then(
+      (open) => void (open || (this.undoneBy = { error })),
+      (answer: unknown) => (this.classify(answer) === 'refused' ? undefined : Promise.reject(answer)),
+    );
   }
 
   classify(error: unknown): Fault {
@@ -195,62 +181,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return provesRollback(this.sql.codeOf(error));
   }
 
-  private async attempt(request: GuardRequest, keep: boolean): Promise<GuardResult> {
-    const { held, leaseMs } = this;
-    // The server counts how often a session takes a name, and one release must free it.
-    const keys = request.keys.filter((key) => !held.includes(key));
-    if (keys.length === 0) return 'held';
-    // First, so that a holder is never without the limit.
-    if (request.leaseMs !== leaseMs) await this.sql.run([statements.limitSilence(request.leaseMs, held.length === 0)]);
-    this.leaseMs = request.leaseMs;
-    this.held = [...held, ...keys];
-    let result: GuardResult | undefined;
-    try {
-      result = await this.take({ ...request, keys });
-      return result;
-    } catch (error) {
-      result = explainWait(this.sql.codeOf(error));
-      if (result) return result;
-      throw error;
-    } finally {
-      if (result !== 'held' || !keep) {
-        await this.releaseAllBut(held, leaseMs).catch((error: unknown) => (result ? Promise.reject(error) : undefined));
-      }
-    }
-  }
-
-  /** A connection that has moved takes the names of both databases, so it excludes the rest of its pool too. */
-  private async take(request: GuardRequest): Promise<GuardResult> {
-    let [row] = (await this.sql.run([statements.takeGuards(request)])).rows;
-    this.sessionId = String(row?.session_id);
-    const { database } = this.hints;
-    if (Number(row?.held) === 1 && database && String(row?.db) !== database) {
-      this.home = statements.nameLiteral(database);
-      [row] = (await this.sql.run([statements.takeGuards(request, this.home)])).rows;
-    }
-    if (Number(row?.held) !== 1) return 'busy';
-    const idleLimits = String(row?.idle_limits).split(',').map(Number);
-    if (idleLimits.some((seconds) => seconds > 0)) await this.switchOff(idleLimits, request.leaseMs);
-    return 'held';
-  }
-
-  private async switchOff(idleLimits: readonly number[], leaseMs: number): Promise<void> {
-    this.idleLimits ??= idleLimits;
-    await this.sql.run([`SET ${statements.idleLimits([])}`]);
-    statements.IDLE_LIMITS.forEach((name, index) =>
-      warnOfIdleLimit(this.hints, name, (idleLimits[index] ?? 0) * 1000, leaseMs),
-    );
-  }
-
-  private async releaseAllBut(kept: readonly string[], leaseMs: number | undefined): Promise<void> {
-    const staying = new Set(kept);
-    const going = this.held.filter((key) => !staying.has(key));
-    const release = statements.releaseGuards(going, leaseMs, this.home);
-    const restored = leaseMs === undefined ? this.idleLimits : undefined;
-    await this.sql.run([restored ? `${release}, ${statements.idleLimits(restored)}` : release]);
-    if (restored) this.idleLimits = undefined;
-    this.held = kept;
-    this.leaseMs = leaseMs;
+  private wentWithCommit(error: unknown): boolean {
+    return this.committedEarly && this.sql.codeOf(error) === NO_SUCH_SAVEPOINT;
   }
 
   private async readSettings(): Promise<void> {

@@ -37,11 +37,18 @@ export async function withRollback<T>(test: () => T | PromiseLike<T>, options?: 
       { ...WHATEVER_THE_DEFAULTS, noRollbackFor: [], isolation, ...given },
       async function withRollback() {
         result = await runWithStandIns(resource, test);
-        throw ended;
+        throw Context.current()?.scopeOf(resource)?.transaction.control.committedEarly ? notUndone() : ended;
       },
     );
   } catch (error) {
     if (error !== ended) throw error;
   }
   return result as T;
+}
+
+function notUndone(): PropagationError {
+  return new PropagationError(
+    'withRollback could not undo the test, because DDL or a procedure has committed its transaction. Run such SQL ' +
+      "before withRollback. To empty a table, use DELETE, not TRUNCATE or TypeORM's clear().",
+  );
 }

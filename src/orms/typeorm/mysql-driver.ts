@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { mysqlDialect } from '../../sql/dialects';
-import type { MysqlHints } from '../../sql/mysql';
+import type { MysqlHints } from '../../sql/mysql-guards';
 import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction } from 'locked-transactional';
-import { describeRaces, failureOf, increment, newCounter, queued, refuse, until } from '../../support/race';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { withRollback } from 'locked-transactional/testing';
+import { describeRaces, failureOf, increment, newCounter, queued, refuse, until, type Scope } from '../../support/race';
 import type { Stack } from '../../support/stack';
 
 const ROLLS_BACK = "DECLARE EXIT HANDLER FOR SQLEXCEPTION ROLLBACK; SIGNAL SQLSTATE '45000';";
@@ -80,6 +81,28 @@ describeRaces('a procedure in a transaction', { dialects: ['mariadb', 'mysql'], 
       );
     }
     expect(await stack.rows.read(key)).to.equal(4);
+  });
+
+  it('may commit inside a savepoint, whose work is then stored', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, OWN_TRANSACTION);
+    const nested = () => withTransaction({ propagation: 'NESTED' }, () => increment(stack, key).then(call));
+    await withLockedTransaction(key, () => nested().then(nested));
+    expect(await stack.rows.read(key)).to.equal(2);
+  });
+
+  it('names itself as the reason why a savepoint could not be rolled back', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, OWN_TRANSACTION);
+    const nested = () => withTransaction({ propagation: 'NESTED' }, () => call().then(refuse));
+    const { cause } = await failureOf(withLockedTransaction({ key, batch: false }, () => failureOf(nested())));
+    expect(String(cause)).to.match(/PropagationError.*procedure has committed/);
+  });
+
+  it('fails a test whose work withRollback can no longer undo', async () => {
+    const call = await procedure(stack, OWN_TRANSACTION);
+    const error = await failureOf(withRollback(() => newCounter(stack).then(call)));
+    expect(String(error)).to.match(/PropagationError: withRollback could not undo/);
   });
 
   it('leaves FOUND_ROWS() as it was', async () => {
@@ -168,7 +191,7 @@ describeRaces('a procedure beside an Aria table', { dialects: ['mariadb'], redis
   });
 });
 
-describeRaces('a procedure', { dialects: ['mariadb', 'mysql'], orm: 'typeorm', redis: false }, (stack) => {
+describeRaces('a procedure', { dialects: ['mariadb', 'mysql'], redis: false }, (stack) => {
   it('leaves no transaction in the pool when it fails outside one', async () => {
     const key = await newCounter(stack);
     const call = await procedure(
@@ -177,5 +200,26 @@ describeRaces('a procedure', { dialects: ['mariadb', 'mysql'], orm: 'typeorm', r
     );
     await failureOf(withLock({ key, guard: true }, call));
     expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(0);
+  });
+});
+
+const ONE_CONNECTION = {
+  dialects: ['mariadb', 'mysql'],
+  redis: false,
+  options: () => ({ poolSize: 1 }),
+} satisfies Scope;
+
+describeRaces('a procedure with autocommit off', ONE_CONNECTION, (stack) => {
+  it('is found to have rolled back', async () => {
+    const key = await newCounter(stack);
+    const call = await procedure(stack, ROLLS_BACK);
+    const method = async () => {
+      await stack.query('SET autocommit = 0');
+      await increment(stack, key);
+      await call().finally(() => told(increment(stack, key)));
+    };
+    const answer = await told(withLockedTransaction(key, method));
+    await stack.query('SET autocommit = 1');
+    expect([answer, await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
   });
 });

@@ -1,5 +1,5 @@
 import { prismaDatabase } from 'locked-transactional/prisma';
-import { createClient, type ClientOptions } from '../prisma/client';
+import { createClient, unprepared, type ClientOptions } from '../prisma/client';
 import { COUNTER_TABLE, type Backend, type BackendOptions } from './backend';
 
 export type PrismaBackend = Backend & { prisma: ReturnType<typeof createClient> };
@@ -7,6 +7,7 @@ export type PrismaBackend = Backend & { prisma: ReturnType<typeof createClient> 
 const GIVES_ROWS = /^\s*(SELECT|SHOW|WITH|PRAGMA)\b|\bRETURNING\b/i;
 /** Prisma cannot read a column of type void. */
 const GIVES_VOID = /^\s*SELECT (pg_sleep|pg_advisory_(xact_)?lock)\(/i;
+const MYSQL_CANNOT_PREPARE = /^(CREATE PROCEDURE|SAVEPOINT|ROLLBACK TO|RELEASE|SIGNAL)\b/i;
 
 export async function open(options: BackendOptions, variant: Partial<ClientOptions> = {}): Promise<PrismaBackend> {
   const prisma = createClient({ major: 7, ...options, ...variant });
@@ -15,6 +16,10 @@ export async function open(options: BackendOptions, variant: Partial<ClientOptio
   const database = prismaDatabase(prisma, { guard: options.guard });
   if (options.dialect === 'sqlite') await prisma.$queryRawUnsafe('PRAGMA journal_mode = WAL');
   await prisma.$executeRawUnsafe(COUNTER_TABLE);
+  const query = async (sql: string) =>
+    GIVES_ROWS.test(sql) && !GIVES_VOID.test(sql)
+      ? prisma.$queryRawUnsafe(sql)
+      : prisma.$executeRawUnsafe(sql).then(() => []);
   return {
     prisma: database.client,
     database,
@@ -24,10 +29,8 @@ export async function open(options: BackendOptions, variant: Partial<ClientOptio
       read: async (id) => (await counter.findUnique({ where: { id } }))?.value,
     },
     transaction: (work) => database.client.$transaction(work),
-    query: async (sql) =>
-      GIVES_ROWS.test(sql) && !GIVES_VOID.test(sql)
-        ? prisma.$queryRawUnsafe(sql)
-        : prisma.$executeRawUnsafe(sql).then(() => []),
+    query: (sql) =>
+      options.dialect === 'mysql' && MYSQL_CANNOT_PREPARE.test(sql) ? unprepared.run(true, query, sql) : query(sql),
     close: () => prisma.$disconnect(),
   };
 }

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import type { BackendOptions } from '../backends/backend';
 import { generateClient, requireOf, type Major } from './generate';
 import { onRustEngine } from './rust-engine';
@@ -9,6 +10,9 @@ export interface ClientOptions extends Omit<BackendOptions, 'guard'> {
   /** Prisma 6 only. */
   rustEngine?: boolean;
 }
+
+/** The adapter prepares each statement, unless it runs in this. */
+export const unprepared = new AsyncLocalStorage<true>();
 
 const PROVIDERS = { postgres: 'postgresql', mariadb: 'mysql', mysql: 'mysql', sqlite: 'sqlite' } as const;
 
@@ -32,7 +36,7 @@ function knownAdapter({ major, dialect, url, poolSize }: ClientOptions) {
   if (dialect === 'postgres')
     return new (load('@prisma/adapter-pg').PrismaPg)({ connectionString: url, max: poolSize });
   const { hostname, port, username, password, pathname } = new URL(url);
-  return new (load('@prisma/adapter-mariadb').PrismaMariaDb)({
+  const pool = {
     host: hostname,
     port: Number(port),
     user: decodeURIComponent(username),
@@ -40,6 +44,11 @@ function knownAdapter({ major, dialect, url, poolSize }: ClientOptions) {
     database: pathname.slice(1),
     connectionLimit: poolSize,
     allowPublicKeyRetrieval: true,
+  };
+  return new (load('@prisma/adapter-mariadb').PrismaMariaDb)(pool, {
+    get useTextProtocol() {
+      return unprepared.getStore();
+    },
   });
 }
 
