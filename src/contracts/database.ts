@@ -102,6 +102,8 @@ export interface AutocommitStatement<T> {
   mayLandAfter?(error: unknown): boolean;
   /** Whether it has its connection already. */
   connected?(): boolean;
+  /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */
+  readonly unstoppable?: boolean | undefined;
   /** Stops it, if it is still running when one of its keys is lost. */
   readonly cancellation?:
     | {

@@ -53,6 +53,7 @@ function needsTransaction<T>(
   statement: AutocommitStatement<T>,
 ): boolean {
   if (database.singleConnection) return false;
+  if (statement.unstoppable && statement.writes()) return true;
   return relied.some((grant) => grant.findGuard(database) ?? (grant.findGuard() && statement.writes()));
 }
 
@@ -64,7 +65,7 @@ function inOwnTransaction<T>(
   const { resource } = configuration.database;
   const work = (): unknown => {
     const transaction = Context.current()?.scopeOf(resource)?.transaction as Transaction;
-    if (!statement.writes()) transaction.noteStoresNothing();
+    if (!statement.writes() || !transaction.relied.some((grant) => grant.findGuard())) transaction.noteProvesNothing();
     return sendIn(transaction.link);
   };
   // It waits for the pool as long as the ORM would, and none of the defaults for transactions apply.

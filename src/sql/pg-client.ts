@@ -35,6 +35,13 @@ export function runningQuery(client: PgSession): Query {
   return query?.state === 'end' || query?.state === 'error' ? undefined : query;
 }
 
+/** Before its connection is closed. A cursor would wait for the server to confirm its end, and its stream never fail. */
+export function abandonCursor(client: PgSession): void {
+  const query = runningQuery(client);
+  const cursor = (query?.cursor ?? query) as { close?(done?: () => void): unknown } | null | undefined;
+  if (cursor?.close) cursor.close = (done) => (done ? void setImmediate(done) : Promise.resolve());
+}
+
 /** In one message. A wait for guards has a limit of its own, which the pool's `query_timeout` must not cut short. */
 export function sendTogether(client: PgSession, statements: readonly string[]): Promise<SqlResult> {
   const text = statements.join('; ');

@@ -49,7 +49,7 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     // A stream that COMMIT waited for may have failed, and taken the transaction with it.
     if (!stored || transaction.failed.raised) throw unexpectedRollback(STATEMENT_FAILED, transaction.statementError);
     transaction.moveTo('committed');
-    if (!transaction.storesNothing) for (const grant of relied) grant.noteCommitted();
+    if (!transaction.provesNothing) for (const grant of relied) grant.noteCommitted();
     const cleaning = session.dirty ? undefined : control.cleanUp?.();
     if (cleaning) await cleaning.catch(() => session.markDirty());
   } catch (error) {

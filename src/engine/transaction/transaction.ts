@@ -51,7 +51,7 @@ export class Transaction implements SessionUser {
   #link: TransactionLink | undefined;
   #touchedAt = Infinity;
   #askedForGuard = false;
-  #storesNothing = false;
+  #provesNothing = false;
   #statementError: unknown;
   #connectionLoss: LockLostError | undefined;
   #deadline = Infinity;
@@ -107,8 +107,9 @@ export class Transaction implements SessionUser {
   }
 
   /** Whether it is known to consist of one read. */
-  get storesNothing(): boolean {
-    return this.#storesNothing;
+  /** Whether a lock around it that is lost later must still fail its call: it stores nothing, or under no guard. */
+  get provesNothing(): boolean {
+    return this.#provesNothing;
   }
 
   /** The last error of a statement, which the method may have swallowed. */
@@ -151,8 +152,8 @@ export class Transaction implements SessionUser {
     if (!this.touched) this.#touchedAt = at ?? performance.now();
   }
 
-  noteStoresNothing(): void {
-    this.#storesNothing = true;
+  noteProvesNothing(): void {
+    this.#provesNothing = true;
   }
 
   noteGuardRequest(): void {

@@ -14,6 +14,7 @@ export interface Stoppable {
 /** Stops one write that commits by itself. See `AutocommitStatement.cancellation`. */
 export class Cancellation {
   #sent = false;
+  #failure: unknown;
   #streamEnded: Promise<unknown> | undefined;
 
   private constructor(
@@ -30,6 +31,11 @@ export class Cancellation {
     return this.#sent;
   }
 
+  /** Whether the driver has given up on the write, while the server may go on. */
+  get unanswered(): boolean {
+    return isUnanswered(this.#failure);
+  }
+
   get streamEnded(): Promise<unknown> | undefined {
     return this.#streamEnded;
   }
@@ -42,19 +48,19 @@ export class Cancellation {
     if (ended && !(await settlesWithin(ended, ASK_AGAIN_MS))) this.connection.close();
   }
 
-  caused(error: unknown): boolean {
-    return this.#sent && isCancellation(error);
+  caused(): boolean {
+    return this.#sent && isCancellation(this.#failure);
   }
 
-  /** Settles as the answer does. `endOfStream` is for a statement that goes on after that. */
+  /** Settles as the driver's answer does. `endOfStream` is for a statement that goes on after that. */
   async follow<T>(answer: Promise<T>, endOfStream?: (result: T) => Promise<unknown>): Promise<T> {
     try {
       const result = await answer;
       this.#streamEnded = endOfStream?.(result);
       return result;
     } catch (error) {
-      // The driver has given up, and the server goes on.
-      if (isUnanswered(error)) await settlesWithin(this.send(), ROLLBACK_MS);
+      this.#failure = error;
+      if (this.unanswered) await settlesWithin(this.send(), ROLLBACK_MS);
       // A procedure that fails can leave half a transaction open, which the connection's next user would commit.
       if ((this.#sent || this.connection.borrowed) && !fitsInTransaction(this.sql)) this.connection.close();
       throw error;

@@ -1,6 +1,5 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
-import { isUnanswered } from '../../sql/dialects';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
@@ -100,8 +99,7 @@ export class OwnConnection {
     const sendNow = (): Promise<T> => this.#send(sql, send);
     return host.autocommit({
       ...effectsOf(sql),
-      mayLandAfter: (error) =>
-        (isCommit(sql) && isInDoubt(error)) || (cancellation !== undefined && isUnanswered(error)),
+      mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || (cancellation?.unanswered ?? false),
       connected: () => true,
       cancellation,
       send: (admit) => admit().then(() => cancellation?.follow(sendNow(), endOfStream) ?? sendNow()),

@@ -1,5 +1,4 @@
 import type { TransactionLink } from '../../contracts/database';
-import { isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { Cancellation } from './cancellation';
@@ -81,7 +80,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
     return host.autocommit({
       ...effectsOf(sql),
       cancellation,
-      mayLandAfter: (error) => cancellation !== undefined && isUnanswered(error),
+      mayLandAfter: () => cancellation?.unanswered ?? false,
       send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), cancellation),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });

@@ -1,6 +1,7 @@
 // What `pool.connect()` gives.
 import { EventEmitter } from 'node:events';
 import { PropagationError } from '../../errors';
+import { abandonCursor } from '../../sql/pg-client';
 import { deferred, ignore } from '../../support/promises';
 import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
@@ -29,7 +30,8 @@ export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { proto
 export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<PgClient>): PgClient {
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
-  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close: () => void client.end() });
+  const close = (): void => (abandonCursor(client), void client.end());
+  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close });
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

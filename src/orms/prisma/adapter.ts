@@ -3,31 +3,11 @@ import type { Connection, Database, DatabaseHost } from '../../contracts/databas
 import { addressOf } from '../../sql/address';
 import { quote } from '../../support/quote';
 import type { Driver } from './connection';
-import { enginePostgresDriver } from './engine-postgres';
 import { toIsolation, type Client } from './internals';
-import { mariadbWire } from './mariadb-wire';
-import { ownedDriver } from './owned-connection';
-import { pgWire } from './pg-wire';
 import { Routing } from './routing';
-import { sqliteDriver } from './sqlite-connection';
-import { unguardedDriver } from './unguarded';
 
 /** Of pg and of mariadb. */
 const DEFAULT_POOL_SIZE = 10;
-
-function driverFor(client: Client): Driver {
-  // The Rust engine calls an adapter from a thread of its own, which hides whose transaction it is starting.
-  const factory = client._engine.name === 'ClientEngine' ? client._engineConfig.adapter : undefined;
-  if (client._activeProvider === 'postgresql') {
-    return factory?.adapterName === '@prisma/adapter-pg'
-      ? ownedDriver(client, factory, pgWire)
-      : enginePostgresDriver(client);
-  }
-  if (factory?.adapterName === '@prisma/adapter-better-sqlite3') return sqliteDriver(client, factory);
-  return factory?.adapterName === '@prisma/adapter-mariadb'
-    ? ownedDriver(client, factory, mariadbWire)
-    : unguardedDriver(client);
-}
 
 const GUARDED_ADAPTERS: Record<string, string> = {
   mysql: '@prisma/adapter-mariadb',
@@ -46,7 +26,7 @@ export class PrismaAdapter<Given> implements Database {
     private readonly guard: boolean,
   ) {
     this.routing = Routing.of(resource);
-    this.driver = driverFor(resource);
+    this.driver = this.routing.driver;
     this.singleConnection = resource._activeProvider === 'sqlite';
     this.defaultIsolation = toIsolation(resource._engineConfig.transactionOptions.isolationLevel);
   }

@@ -11,6 +11,17 @@ export interface PrismaConnection extends Connection {
   noteFailure?(): void;
 }
 
+/** A connection with no transaction, on which a request commits by itself. */
+export interface BareConnection {
+  readonly ref: TransactionRef;
+  /** Stops the statement, and leaves the session to say how it ended. */
+  cancel(): Promise<void>;
+  release(dirty: boolean): void | Promise<void>;
+}
+
+/** Gets each of the driver's own answers, before Prisma rewords its errors. */
+export type Follow = (answer: Promise<unknown>) => Promise<unknown>;
+
 /** One kind of database behind Prisma. */
 export interface Driver {
   readonly hasGuard: boolean;
@@ -22,6 +33,7 @@ export interface Driver {
   readonly poolSize?: () => number | undefined;
   hasIdleConnection?(): boolean;
   connect(): Promise<PrismaConnection>;
+  readonly borrow?: (follow: Follow) => Promise<BareConnection>;
   isConflict(error: unknown): boolean;
 }
 

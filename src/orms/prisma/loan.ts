@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { ignore } from '../../support/promises';
+import type { Follow } from './connection';
 import type { DriverAdapter } from './internals';
 
 type Query = { text?: string; sql?: string; [option: string]: unknown };
@@ -22,8 +23,7 @@ export class Loan {
   adapter: DriverAdapter | undefined;
   connection: DriverConnection | undefined;
   state: 'starting' | 'lent' | 'returned' = 'starting';
-  /** Gets the driver's own errors, before Prisma rewords them. */
-  onFailure: (error: unknown) => void = ignore;
+  follow: Follow = (answer) => answer;
   /** Prisma has ended the transaction by itself, as `$disconnect()` does. */
   onRecall: () => void = ignore;
 
@@ -64,11 +64,6 @@ export class Loan {
       if (BOUNDARY.test(query.text ?? query.sql ?? '')) return {};
       throw new Error('The transaction has ended, and its connection has gone back to the pool.');
     }
-    try {
-      return await send();
-    } catch (error) {
-      this.onFailure(error);
-      throw error;
-    }
+    return await this.follow(send());
   }
 }

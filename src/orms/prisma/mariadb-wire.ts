@@ -90,7 +90,7 @@ export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<
     sessionId: (connection) => connection.threadId,
     askOutside: (_connection, sql) => askOutside(factory, pool(), sql),
     runOutside: (_connection, sql) => runOutside(factory, pool(), sql),
-    cancel: endSession,
+    endSession,
     release: (connection, dirty) => (dirty ? void endSession(connection) : connection.release()),
   };
 }

@@ -5,7 +5,7 @@ import { hasIdleClient } from '../../sql/pg-client';
 import type { SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import { DriverSession, isConflict, watchErrors, type BuiltInDriver } from '../base/session';
-import { disconnected, type Driver, type PrismaConnection } from './connection';
+import { disconnected, type BareConnection, type Driver, type Follow, type PrismaConnection } from './connection';
 import { isWriteConflict } from './error-codes';
 import { endTransaction } from './interactive';
 import type { AdapterFactory, Client, TransactionRef } from './internals';
@@ -18,6 +18,8 @@ export interface Wire<Raw> extends BuiltInDriver<Raw> {
   readonly dialect: Dialect;
   /** The most connections that the pool opens, where the adapter hides its settings. */
   poolSize?(): number | undefined;
+  /** For a driver whose transactions are interrupted by ending the session. */
+  endSession?(connection: Raw): Promise<void>;
   release(connection: Raw, dirty: boolean): void | Promise<void>;
 }
 
@@ -31,18 +33,20 @@ export function ownedDriver<Raw>(
   let pool: unknown;
   const wire = wireTo(() => pool, factory);
   let poolSize: number | undefined;
+  const open = ([loan, ref]: [Loan, TransactionRef]): OwnedConnection<Raw> => {
+    pool = loan.adapter?.client;
+    poolSize ??= wire.poolSize?.();
+    return new OwnedConnection(client, wire, loan, ref);
+  };
+  const connect = (): Promise<OwnedConnection<Raw>> => lender.open(() => new Loan()).then(open);
   return {
     hasGuard: true,
     isConflict: (error) => isWriteConflict(error) || isConflict(wire.dialect, wire, error),
     identity: () => wire.dialect.identity,
     poolSize: () => poolSize,
     hasIdleConnection: () => hasIdleClient(pool),
-    async connect() {
-      const [loan, ref] = await lender.open(() => new Loan());
-      pool = loan.adapter?.client;
-      poolSize ??= wire.poolSize?.();
-      return new OwnedConnection(client, wire, loan, ref);
-    },
+    connect,
+    borrow: async (follow) => (await connect()).bare(follow),
   };
 }
 
@@ -73,10 +77,12 @@ class OwnedConnection<Raw> implements PrismaConnection {
     if (keepGuards) this.control.keepGuards = (keys) => ((this.keepsGuards = keys.length > 0), keepGuards(keys));
     this.stopWatching = watchErrors(loan.connection as DriverConnection, this.onBroken);
     loan.state = 'lent';
-    loan.onFailure = (error) => {
-      const fault = this.control.classify(error);
-      if (fault === 'disconnected' || fault === 'evicted') this.onBroken(error);
-    };
+    loan.follow = (answer) =>
+      answer.catch((error: unknown) => {
+        const fault = this.control.classify(error);
+        if (fault === 'disconnected' || fault === 'evicted') this.onBroken(error);
+        throw error;
+      });
     loan.onRecall = () => {
       this.onBroken(disconnected());
       // Prisma now waits for its pool to empty.
@@ -95,12 +101,27 @@ class OwnedConnection<Raw> implements PrismaConnection {
   }
 
   interrupt(): Promise<void> {
-    return this.session.interrupt();
+    return this.wire.endSession?.(this.session.client) ?? this.session.interrupt();
+  }
+
+  /** Prisma's BEGIN has gone nowhere, and the library sends none. */
+  bare(follow: Follow): BareConnection {
+    const watch = this.loan.follow;
+    this.loan.follow = (answer) => follow(watch(answer));
+    return {
+      ref: this.ref,
+      cancel: () => this.session.interrupt(),
+      release: (dirty) => this.leave(dirty, dirty ? 'rollback' : 'commit'),
+    };
   }
 
   release(dirty: boolean): void | Promise<void> {
+    return this.leave(dirty, this.link?.state === 'committed' ? 'commit' : 'rollback');
+  }
+
+  private leave(dirty: boolean, how: 'commit' | 'rollback'): void | Promise<void> {
     const given = this.giveBack(dirty);
-    void this.endLoan(this.link?.state === 'committed' ? 'commit' : 'rollback');
+    void this.endLoan(how);
     return given;
   }
 

@@ -3,9 +3,11 @@ import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { boundaryError, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
-import { connectionOf } from './connection';
+import { connectionOf, type Driver } from './connection';
+import { driverFor } from './drivers';
 import type { Client, Request, TransactionRef } from './internals';
 import { SqliteTurns } from './sqlite-turns';
+import { stoppableWrite } from './stoppable-write';
 import { routeTransactions } from './transaction-calls';
 
 /** Tells an extension, such as one for read replicas, to leave the query alone. Its transaction is settled after that. */
@@ -46,6 +48,7 @@ function uncached(request: Request): Request {
 
 /** Makes one client, and everything obtained from it at any time, follow the current transaction. */
 export class Routing {
+  readonly driver: Driver;
   readonly turns: SqliteTurns | undefined;
   readonly hosts = new Hosts();
   private readonly links = new WeakMap<TransactionRef, TransactionLink>();
@@ -58,6 +61,7 @@ export class Routing {
   }
 
   private constructor(private readonly client: Client) {
+    this.driver = driverFor(client);
     this.turns = SqliteTurns.neededBy(client) ? new SqliteTurns() : undefined;
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);
@@ -134,7 +138,23 @@ export class Routing {
     const movable = text === undefined || fitsInTransaction(text);
     const sendIn = movable ? (link: TransactionLink) => this.sendIn(link, request, sendNow) : undefined;
     const statement = statementOf(request, this.client, sendNow);
-    return this.host.autocommit({ ...statement, send: (admit) => this.inTurn(() => statement.send(admit)), sendIn });
+    const sending = this.stoppable(request, sendNow) ?? {
+      // Where the library owns no connection, a transaction costs many round trips, or has a time limit.
+      unstoppable: this.driver.borrow !== undefined,
+      send: (admit) => this.inTurn(() => statement.send(admit)),
+    };
+    return this.host.autocommit({ ...statement, ...sending, sendIn });
+  }
+
+  private stoppable(request: Request, send: Send): ReturnType<typeof stoppableWrite> {
+    const { borrow } = this.driver;
+    const text = textOf(request);
+    if (!borrow || text === undefined || !this.host?.isUnderLock()) return undefined;
+    return stoppableWrite(
+      text,
+      (follow) => this.hosts.detach(() => borrow(follow)),
+      (transaction) => send({ ...request, transaction }),
+    );
   }
 
   private inTurn(send: () => Promise<unknown>): Promise<unknown> {

@@ -1,6 +1,5 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import { isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction, isRollback } from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
@@ -61,7 +60,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       ...effectsOf(sql),
       connected: () => isConnected(runner),
       cancellation,
-      mayLandAfter: (error) => cancellation !== undefined && isUnanswered(error),
+      mayLandAfter: () => cancellation?.unanswered ?? false,
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();

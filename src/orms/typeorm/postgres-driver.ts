@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { postgresDialect } from '../../sql/dialects';
 import type { PoolSettings } from '../../sql/pg-cancel';
-import type { PgSession } from '../../sql/pg-client';
+import { abandonCursor, type PgSession } from '../../sql/pg-client';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
 import { connected, gatedRunner, type Driver, type Session } from './driver';
@@ -48,6 +48,7 @@ class PostgresSession implements Session {
   }
 
   destroy(): void {
+    abandonCursor(this.session.client);
     this.runner.releasePostgresConnection(new Error('Unfit for the pool.'));
   }
 }
