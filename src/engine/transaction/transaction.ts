@@ -106,8 +106,7 @@ export class Transaction implements SessionUser {
     return this.askedForGuards ? Math.min(this.startedAt, this.#touchedAt) : this.#touchedAt;
   }
 
-  /** Whether it is known to consist of one read. */
-  /** Whether a lock around it that is lost later must still fail its call: it stores nothing, or under no guard. */
+  /** Whether it is one read, or one write under no guard. A lock around it that is lost later still fails its call. */
   get provesNothing(): boolean {
     return this.#provesNothing;
   }
