@@ -7,7 +7,8 @@ import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
 import type { PoolRouting } from '../base/pool-routing';
 import type { SqlRouter } from '../base/router';
-import { isSubmittable, textOf, withCallback, type Method, type PgClient } from './query-call';
+import { emitUnderReadersLock } from '../base/row-events';
+import { bindCallbacks, isSubmittable, textOf, withCallback, type Method, type PgClient } from './query-call';
 
 export function queryThrough(router: SqlRouter<PgClient>, args: unknown[]): unknown {
   if (isSubmittable(args[0])) throw needsOwnClient('A cursor, a stream or COPY', 'Use DECLARE and FETCH, or batches');
@@ -41,8 +42,10 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
   const checked: Method = (...args) => {
     const [first] = args;
     if (!isSubmittable(first)) return withCallback(args, (plain) => own.query(textOf(first), () => send(...plain)));
+    if (first instanceof EventEmitter) emitUnderReadersLock(first, () => hosts.last);
+    const bound = bindCallbacks(args);
     // Nobody would close the cursor of a stream that was destroyed while it waited for its check.
-    const submit = async (): Promise<void> => void (Reflect.get(first, 'destroyed') || send(...args));
+    const submit = async (): Promise<void> => void (Reflect.get(first, 'destroyed') || send(...bound));
     own
       .query(textOf(first), submit, () => endOrAbandonment(idle(), givenBack.promise))
       .catch((error) => first.handleError(error, client.connection));

@@ -1,5 +1,7 @@
 // The ways to call `query` in node-postgres.
+import { AsyncResource } from 'node:async_hooks';
 import type { EventEmitter } from 'node:events';
+import { Readable } from 'node:stream';
 import { callbackify } from 'node:util';
 import type { PgSession } from '../../sql/pg-client';
 
@@ -33,4 +35,20 @@ export function withCallback(args: unknown[], send: (args: unknown[]) => Promise
   const [query, values] = args.filter((arg) => arg !== callback);
   const plain = inQuery ? Object.create(query as object, { callback: { value: undefined } }) : query;
   return callbackify(() => send([plain, values]))(callback as Method);
+}
+
+function bound(arg: unknown): unknown {
+  return typeof arg === 'function' ? AsyncResource.bind(arg as Method) : arg;
+}
+
+/** Does the same for a submittable: for its own callback, and for those of a cursor. Returns the arguments to send. */
+export function bindCallbacks(args: unknown[]): unknown[] {
+  const query = args[0] as Record<string, unknown>;
+  if (query.callback) query.callback = bound(query.callback);
+  for (const name of query instanceof Readable ? [] : ['read', 'close']) {
+    const method = query[name];
+    if (typeof method === 'function')
+      query[name] = (...given: unknown[]): unknown => method.apply(query, given.map(bound));
+  }
+  return args.map(bound);
 }

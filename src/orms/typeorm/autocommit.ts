@@ -3,6 +3,7 @@ import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import { fitsInTransaction, isRollback } from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
+import { emitUnderReadersLock } from '../base/row-events';
 import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
@@ -83,6 +84,6 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
           : hostOf()?.awaitSpareConnection?.();
       return spare ? spare.then(() => connect.call(runner)) : connect.call(runner);
     },
-    stream: (...args) => checked(args[0], () => stream.apply(runner, args)),
+    stream: (...args) => checked(args[0], async () => emitUnderReadersLock(await stream.apply(runner, args), hostOf)),
   });
 }

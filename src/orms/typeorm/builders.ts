@@ -1,6 +1,7 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import { asTemporary, temporaryRunner } from './autocommit';
 import type { Source } from './driver';
+import { lent } from './early-managers';
 import { runPlainly } from './persistence';
 
 interface Builder {
@@ -12,7 +13,17 @@ interface Builder {
 type Method = (this: Builder, ...args: unknown[]) => unknown;
 
 /** Those that return another builder, or that can ask for a transaction. */
-const BUILDING = ['select', 'insert', 'update', 'delete', 'softDelete', 'restore', 'clone'];
+const BUILDING = [
+  'select',
+  'insert',
+  'update',
+  'delete',
+  'softDelete',
+  'restore',
+  'relation',
+  'clone',
+  'createQueryBuilder',
+];
 const ASKING = ['useTransaction', 'setFindOptions'];
 /** Those that begin it. The other ways to run a query call one of these. */
 const RUNNING = ['execute', 'getRawMany', 'getRawAndEntities', 'getCount', 'getExists', 'getManyAndCount'];
@@ -22,8 +33,8 @@ function callOriginal(builder: Builder, name: string, args: unknown[]): unknown 
 }
 
 /**
- * Returns the function that prepares a query builder with no runner. Whenever it was made, it reads from the primary
- * under a lock, and treats a transaction of its own as `save()` does.
+ * Returns the function that prepares a query builder with no runner. Whenever it was made, under a lock it joins the
+ * current transaction or reads from the primary. It treats a transaction of its own as `save()` does.
  */
 export function builderWatcher(dataSource: DataSource, source: Source): <T>(builder: T) => T {
   const building = [...BUILDING, ...ASKING].map((name): [string, Method] => [
@@ -36,7 +47,10 @@ export function builderWatcher(dataSource: DataSource, source: Source): <T>(buil
     'obtainQueryRunner',
     function () {
       const host = this.queryRunner ? undefined : source.host();
-      if (host?.isUnderLock()) return temporaryRunner(dataSource);
+      if (host?.isUnderLock()) {
+        const current = dataSource.manager.queryRunner;
+        return current ? lent(current) : temporaryRunner(dataSource);
+      }
       const runner = callOriginal(this, 'obtainQueryRunner', []) as QueryRunner;
       return host?.checksStatements() ? asTemporary(runner) : runner;
     },

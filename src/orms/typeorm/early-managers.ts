@@ -15,7 +15,11 @@ export function runnerForEarlyManager(current: QueryRunner, asked: () => unknown
         'the current one. Use dataSource.transaction(), or call typeormDatabase() before createEntityManager().',
     );
   }
-  if (!/(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller)) return undefined;
+  return /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller) ? lent(current) : undefined;
+}
+
+/** For an operation that takes the runner for its own, and so would release it. */
+export function lent(current: QueryRunner): QueryRunner {
   const keep = (): Promise<void> => Promise.resolve();
   return new Proxy(current, { get: (runner, name) => (name === 'release' ? keep : Reflect.get(runner, name)) });
 }

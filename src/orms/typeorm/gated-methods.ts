@@ -5,6 +5,7 @@ import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
+import { emitUnderReadersLock } from '../base/row-events';
 import { boundaryError, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
@@ -89,7 +90,7 @@ export function gatedMethods(
       link.statement(
         async () =>
           work
-            .addStream(await work.afterStreams(() => stream.apply(runner, args)))
+            .addStream(emitUnderReadersLock(await work.afterStreams(() => stream.apply(runner, args)), source.host))
             .on(errorMonitor, (error) => link.failedLate?.(error)),
         refuseLateStream,
         () => isWrite(args[0]),
