@@ -159,6 +159,8 @@ export interface Mark {
   (): void;
   /** Call this after its release. */
   release?(): void;
+  /** Call this instead after a rollback that keeps the savepoint. */
+  rewind?(): void;
 }
 
 /** A transaction, as an adapter sees it. */

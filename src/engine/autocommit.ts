@@ -104,7 +104,11 @@ async function sendChecked<T>(
   };
   try {
     const result = await statement.send(() => (relied.length > 0 ? admitCommit() : admit()));
-    if (statement.commits?.()) for (const grant of relied) grant.noteCommitted();
+    const committed = statement.commits?.();
+    const storedItself = cancellation !== undefined && !cancellation.streamEnded;
+    for (const grant of relied) {
+      if (committed || (storedItself && grant.stands && grant.findGuard())) grant.noteCommitted();
+    }
     return result;
   } catch (error) {
     if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);

@@ -44,6 +44,8 @@ const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b/is;
 const COMMIT = /^commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
+const SAVEPOINT_COMMAND =
+  /^\s*(?:(savepoint)|(?:(release)|(rollback)\s+(?:(?:work|transaction)\s+)?to)(?:\s+savepoint)?)\s+["`]?([^\s;"`]+)["`]?[\s;]*$/i;
 
 /** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name. */
 function statementsIn(sql: string, name = ' '): string[] {
@@ -131,6 +133,13 @@ export function leavesOpen(sql: string): boolean | undefined {
   if (!/\b(?:begin|start|commit|end|abort|rollback)\b/i.test(sql)) return undefined;
   const last = statementsIn(sql).findLast((statement) => BEGIN.test(statement) || END.test(statement));
   return last === undefined ? undefined : BEGIN.test(last);
+}
+
+/** What it does to which savepoint, in lower case, if that is all that it does. */
+export function savepointCommandIn(sql: string): { command: string; name: string } | undefined {
+  const [, set, release, rollback, name] = SAVEPOINT_COMMAND.exec(sql.toLowerCase()) ?? [];
+  const command = set ?? release ?? rollback;
+  return command && name ? { command, name } : undefined;
 }
 
 export function undoesSavepoint(sql: string): boolean {

@@ -6,6 +6,7 @@ import {
   isRollback,
   isWrite,
   mayEndTransaction,
+  savepointCommandIn,
   undoesSavepoint,
 } from '../../src/sql/statement-text';
 
@@ -100,6 +101,20 @@ describe('the text of a statement', () => {
       '',
     ];
     expect([...ending, ...others].filter(mayEndTransaction)).to.deep.equal(ending);
+  });
+
+  it('names the savepoint that it sets or leaves', () => {
+    const texts = [
+      'SAVEPOINT "A"',
+      'release a;',
+      'RELEASE SAVEPOINT `a`',
+      'ROLLBACK WORK TO SAVEPOINT a',
+      'rollback to a',
+    ];
+    expect(texts.map(savepointCommandIn)).to.deep.equal(
+      ['savepoint', 'release', 'release', 'rollback', 'rollback'].map((command) => ({ command, name: 'a' })),
+    );
+    expect(['ROLLBACK', 'ROLLBACK WORK', 'SAVEPOINT a; SELECT 1'].filter(savepointCommandIn)).to.deep.equal([]);
   });
 
   it('is judged by all its statements', () => {

@@ -12,7 +12,7 @@ interface HandSet {
   state: 'unsent' | 'set' | 'followed-by-sibling' | 'undoes-sibling';
 }
 
-/** The savepoints that the user sets through the ORM. No call runs in one, so they cannot take turns. */
+/** The savepoints that the user sets through the ORM, or with SQL. No call runs in one, so they cannot take turns. */
 export class HandSetSavepoints {
   readonly #open = new Set<HandSet>();
 
@@ -24,8 +24,7 @@ export class HandSetSavepoints {
     const ancestors = setter?.runningCalls().filter(({ joins }) => joins === effective) ?? [];
     const besideSiblings = effective.calls.count > ancestors.length;
     const release = (): void => void this.#open.delete(savepoint);
-    const undone = (): void => {
-      release();
+    const rewind = (): void => {
       // A failure or a hook may be that of a sibling, whose earlier work stays.
       const harmsSibling =
         savepoint.state === 'undoes-sibling' ||
@@ -36,8 +35,10 @@ export class HandSetSavepoints {
       hooks.dropFrom(size);
       if (!besideSiblings) liftRollbackOnly();
       if (harmsSibling) effective.outermost.markRollbackOnly(SIBLING_UNDONE, undefined);
+      savepoint.state = 'set';
+      savepoint.insiders.clear();
     };
-    return Object.assign(undone, { release });
+    return Object.assign(() => (release(), rewind()), { release, rewind });
   }
 
   noteStatement(context: Context | undefined): void {

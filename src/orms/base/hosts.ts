@@ -5,9 +5,10 @@ export class Hosts {
   readonly #attached: DatabaseHost[] = [];
   #last: DatabaseHost | undefined;
 
-  /** The newest one that is open. */
-  get open(): DatabaseHost | undefined {
-    return this.#attached.at(-1);
+  /** The newest one that is open. A method that was given up on can outlive them all, and must stay under its checks. */
+  get inCharge(): DatabaseHost | undefined {
+    const last = this.#last;
+    return this.#attached.at(-1) ?? (last?.checksStatements() || last?.current() ? last : undefined);
   }
 
   /** The newest one, which still tells of the calling code after it has closed. */

@@ -51,7 +51,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   }
 
   transaction<T>(work: (router: PoolRouting<Client>) => PromiseLike<T>, options?: SqlTransactionOptions): Promise<T> {
-    const host = this.hosts.open ?? this.hosts.last;
+    const host = this.hosts.inCharge ?? this.hosts.last;
     if (!host) return Promise.reject(new Error('Pass this database to configure() before its first transaction.'));
     return host.transact({ ...options, within: this.within }, (link) => work(this.boundTo(link)));
   }

@@ -1,8 +1,9 @@
 import type { AutocommitStatement, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import { boundaryIn, isCommit, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
+import { followSavepoints } from './raw-savepoints';
 
-const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback/i;
+const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback|^\s*release/i;
 
 /**
  * Sends the user's SQL through the gate of a transaction, and tells the control of what it sets or undoes.
@@ -27,7 +28,7 @@ export function sendInTransaction<T>(
     if (/savepoint/i.test(sql)) control.beforeSavepointIsSet?.();
     return control.beforeIsolationIsSet && setsIsolation(sql) ? control.beforeIsolationIsSet().then(send) : send();
   };
-  const sent = link.statement(sendInTurn, outside, writes, reads);
+  const sent = followSavepoints(link, sql, () => link.statement(sendInTurn, outside, writes, reads));
   return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
 }
 

@@ -76,7 +76,7 @@ export class Routing {
   }
 
   get host(): DatabaseHost | undefined {
-    return this.hosts.open;
+    return this.hosts.inCharge;
   }
 
   current(): TransactionLink | undefined {

@@ -1,8 +1,8 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import { asTemporary, temporaryRunner } from './autocommit';
 import type { Source } from './driver';
-import { lent } from './early-managers';
 import { runPlainly } from './persistence';
+import { lent } from './unrouted';
 
 interface Builder {
   readonly expressionMap: { readonly useTransaction: boolean };

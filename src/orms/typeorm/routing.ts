@@ -7,12 +7,12 @@ import { builderWatcher } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
-import { runnerForEarlyManager } from './early-managers';
 import { isInTransaction, watchRunner } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
+import { runnerForUnrouted } from './unrouted';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
 type Transact = EntityManager['transaction'];
@@ -47,8 +47,8 @@ export class Routing {
     const sourceFor = (runner: unknown): DataSource =>
       !runner && this.hosts.last?.checksStatements() ? checked : dataSource;
     const createRunner = (mode?: ReplicationMode, by?: symbol): QueryRunner => {
-      const current = mode ? undefined : this.ownRunner();
-      const joined = current && runnerForEarlyManager(current, createRunner as () => unknown);
+      const current = by === BY_LIBRARY ? undefined : this.ownRunner();
+      const joined = current && runnerForUnrouted(current, createRunner as () => unknown, this);
       if (joined) return joined;
       const runner = createQueryRunner.call(dataSource, mode);
       if (by !== BY_LIBRARY) watchRunner(asRunner(runner), this);
@@ -86,7 +86,7 @@ export class Routing {
     this.driver = createDriver(dataSource, () => this.hosts.last);
   }
 
-  readonly host = (): DatabaseHost | undefined => this.hosts.open;
+  readonly host = (): DatabaseHost | undefined => this.hosts.inCharge;
 
   /** While `test` holds, repositories still join, and the DataSource's own methods and its `manager` do not. */
   exemptWhile(test: (() => boolean) | undefined): void {

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { current, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import type { Pool, PoolClient } from 'pg';
 import QueryStream from 'pg-query-stream';
 import type { DataSource, QueryRunner } from 'typeorm';
@@ -102,6 +103,19 @@ for (const orm of ['typeorm', 'prisma', 'prisma6', 'pg', 'drizzle', 'kysely']) {
       }
 
       if (!lendsConnections) return;
+
+      it('makes its call succeed if the key is lost afterwards', async () => {
+        const key = await newCounter(stack);
+        let evicted: Promise<unknown> | undefined;
+        await withLock({ key, guard: true }, async () => {
+          await onOwnConnection(stack, (own) => own.query(add(key)));
+          const aborted = once(current()!.signal, 'abort');
+          evicted = detach(() => stack.handle.evict(key));
+          await aborted;
+        });
+        await evicted;
+        expect(await stack.rows.read(key)).to.equal(1);
+      });
 
       it('is cancelled in a stream', async () => {
         const key = await newCounter(stack);

@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
-import type { DataSource } from 'typeorm';
+import { SelectQueryBuilder, type DataSource } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { describeRaces, failureOf, newCounter, refuse } from '../../support/race';
 import type { Stack } from '../../support/stack';
@@ -11,14 +11,19 @@ describeRaces('a query builder that is older than a locked transaction', { orm: 
   const setter = (id: string, value: number) =>
     source().createQueryBuilder().update(Counter).set({ value }).where({ id });
 
-  it('sees what an earlier call in that transaction has written', async () => {
-    const key = await newCounter(stack);
-    const early = builderOf(key);
-    const sell = () =>
-      withLockedTransaction(key, async () => stack.rows.update(key, (await early.clone().getOneOrFail()).value + 1));
-    await withTransaction(() => sell().then(sell));
-    expect(await stack.rows.read(key)).to.equal(2);
-  });
+  const unrouted = (id: string) =>
+    new SelectQueryBuilder<Counter>(source()).select('c').from(Counter, 'c').where({ id });
+
+  for (const [origin, make] of Object.entries({ 'a repository': builderOf, 'its constructor': unrouted })) {
+    it(`sees what an earlier call in that transaction has written, if it comes from ${origin}`, async () => {
+      const key = await newCounter(stack);
+      const early = make(key);
+      const sell = () =>
+        withLockedTransaction(key, async () => stack.rows.update(key, (await early.clone().getOneOrFail()).value + 1));
+      await withTransaction(() => sell().then(sell));
+      expect(await stack.rows.read(key)).to.equal(2);
+    });
+  }
 
   it('writes in that transaction, also if it asks for one of its own', async () => {
     const key = await newCounter(stack);

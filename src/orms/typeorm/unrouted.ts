@@ -1,11 +1,12 @@
 import type { QueryRunner } from 'typeorm';
 import { PropagationError } from '../../errors';
+import type { Source } from './driver';
 
 /**
- * A manager that was made before the adapter is out of its reach, and asks the DataSource for a runner just as the user
- * would. Only the stack tells the two apart. Returns the runner for such a manager, and nothing for the user.
+ * A manager or a query builder that was made before the adapter, or with `new`, is out of its reach. It asks the
+ * DataSource for a runner just as the user would, and only the stack tells them apart. Returns nothing for the user.
  */
-export function runnerForEarlyManager(current: QueryRunner, asked: () => unknown): QueryRunner | undefined {
+export function runnerForUnrouted(current: QueryRunner, asked: () => unknown, source: Source): QueryRunner | undefined {
   const trace = { stack: '' };
   Error.captureStackTrace(trace, asked);
   const caller = String(trace.stack).split('\n')[1] ?? '';
@@ -15,7 +16,10 @@ export function runnerForEarlyManager(current: QueryRunner, asked: () => unknown
         'the current one. Use dataSource.transaction(), or call typeormDatabase() before createEntityManager().',
     );
   }
-  return /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller) ? lent(current) : undefined;
+  const joins = /\bobtainQueryRunner\b/.test(caller)
+    ? source.host()?.isUnderLock()
+    : /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller);
+  return joins ? lent(current) : undefined;
 }
 
 /** For an operation that takes the runner for its own, and so would release it. */
