@@ -5,7 +5,7 @@ import { firstFinding } from './search';
 import { simulate } from './simulate';
 import { Engine } from './world/engine';
 
-const SCHEDULES = 1500;
+const SCHEDULES = 2000;
 
 describe('the simulator', () => {
   const engine = new Engine('current');

@@ -43,7 +43,8 @@ export function describeRaces(title: string, scope: Scope, define: (stack: Stack
         const options: StackOptions = { ...target, redis, defaults };
         before(() => void Object.assign(options, scope.options?.()));
         const stack = useStack(options);
-        define(stack, usePeer(stack));
+        // A process takes a second to start.
+        define(stack, define.length > 1 ? usePeer(stack) : (undefined as never));
       });
     }
   }
