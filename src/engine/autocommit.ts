@@ -7,7 +7,7 @@ import { Context } from './context';
 import { check, confirm, keepKeysForALease, keepKeysUntil } from './invariant';
 import { internalPlan } from './plan';
 import { realTransactions } from './provider';
-import { identify, mustIdentify, run } from './runner';
+import { identify, run } from './runner';
 import { awaitSpareConnection } from './spare-connection';
 import { awaitFreshness, checkLeases } from './statement-rules';
 import { interruptOnLoss } from './transaction/interrupt';
@@ -29,8 +29,7 @@ export function autocommit<T>(configuration: Configuration, statement: Autocommi
     sendIn && needsTransaction(relied, configuration, statement)
       ? inOwnTransaction(configuration, sendIn, statement)
       : sendChecked(context, configuration, statement);
-  if (!sendIn || !mustIdentify(configuration, context)) return send();
-  return identify(configuration).then(send);
+  return (sendIn && identify(configuration, context))?.then(send) ?? send();
 }
 
 /** For the pool or a row that a suspended transaction has. Only in a transaction of the library can that wait be ended. */

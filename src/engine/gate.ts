@@ -114,6 +114,7 @@ export class Gate implements TransactionLink {
     session.noteUse(true);
     const answered = (result: T): T => {
       session.heartbeat.heard(sentAt);
+      this.#handSet?.noteAnswer();
       session.noteUse(false);
       session.mutex.unlock();
       return result;

@@ -3,11 +3,12 @@ import type { Database } from '../contracts/database';
 import type { BusyError } from '../contracts/options';
 import { LockAcquireError, LockQueueFullError, LockTimeoutError } from '../errors';
 import { NO_GRANTS, Reliance } from '../locks/reliance';
-import { failure, ignore, type Outcome } from '../support/promises';
+import { failure, ignore, type Outcome, type Wait } from '../support/promises';
 import { Call } from './call';
 import type { Configuration } from './configuration';
 import { Context } from './context';
 import type { Gate } from './gate';
+import { compareLookalikes } from './lookalikes';
 import { internalPlan, type CallPlan } from './plan';
 import { actionFor, type Action } from './propagation';
 import { realTransactions, type TransactionProvider } from './provider';
@@ -41,9 +42,9 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
         around = scopeAround(plan, caller);
       }
       const action = actionFor(plan.propagation ?? 'SUPPORTS', around !== undefined, plan.method);
-      if (!around && (mustIdentify(configuration, caller, plan.keys.length > 0) || needsFileName(plan))) {
-        await identify(configuration);
-      }
+      if (!around && needsFileName(plan)) await inFirstTransaction(configuration, ignore);
+      const identified = around ? undefined : identify(configuration, caller, plan.keys.length > 0);
+      if (identified) await identified;
       const call = new Call(plan, caller, reliance);
       let outcome: Outcome<unknown>;
       try {
@@ -93,8 +94,18 @@ export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope 
 }
 
 /** Work must know whether a guard around it is in its own database, and a call with keys the same of a transaction. */
-export function mustIdentify({ database }: Configuration, caller: Context | undefined, hasKeys = false): boolean {
-  if (!caller || database.identity !== null) return false;
+export function identify(configuration: Configuration, caller: Context | undefined, hasKeys = false): Wait {
+  if (!caller) return undefined;
+  const { database } = configuration;
+  const describe = (): unknown => Context.current()?.scopeOf(database.resource)?.transaction.control.describeServer?.();
+  const askOwn = (): Promise<string | undefined> =>
+    inFirstTransaction(configuration, describe) as Promise<string | undefined>;
+  if (!lacksIdentity(database, caller, hasKeys)) return compareLookalikes(database, caller, askOwn);
+  return inFirstTransaction(configuration, ignore).then(() => compareLookalikes(database, caller, askOwn));
+}
+
+function lacksIdentity(database: Database, caller: Context, hasKeys: boolean): boolean {
+  if (database.identity !== null) return false;
   const mayBeSame = (other?: Database): boolean =>
     Boolean(other?.identity || (other?.singleConnection && database.singleConnection));
   if (caller.relied.some((grant) => mayBeSame(grant.findGuard()?.database))) return true;
@@ -106,8 +117,8 @@ function needsFileName({ settings, keys, configuration: { database } }: CallPlan
   return settings.guard === true && keys.length > 0 && database.singleConnection === true && database.identity === null;
 }
 
-export function identify(configuration: Configuration): Promise<unknown> {
-  const plan = internalPlan(configuration, 'statement', 'a first connection', ignore);
+function inFirstTransaction(configuration: Configuration, work: () => unknown): Promise<unknown> {
+  const plan = internalPlan(configuration, 'statement', 'a first connection', work);
   // A caller may have SQLite's write lock.
   const settings = { ...plan.settings, readOnly: configuration.database.singleConnection };
   return detach(() => run({ ...plan, settings }, realTransactions));

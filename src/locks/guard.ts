@@ -16,8 +16,26 @@ export interface Guard {
   dropUnneeded(): Wait;
 }
 
+/** For each pair of resources, whether their servers have said that they are one database. */
+const verdicts = new WeakMap<object, WeakMap<object, boolean>>();
+
+export function noteVerdict(one: Database, other: Database, same: boolean): void {
+  for (const [from, to] of [
+    [one, other],
+    [other, one],
+  ] as const) {
+    verdicts.set(from.resource, (verdicts.get(from.resource) ?? new WeakMap()).set(to.resource, same));
+  }
+}
+
+export function verdictOn(one: Database, other: Database): boolean | undefined {
+  return one.resource === other.resource || verdicts.get(one.resource)?.get(other.resource);
+}
+
 /** Whether the guards of the two would wait for each other. */
 export function isSameDatabase(one: Database, other: Database): boolean {
-  if (one.resource === other.resource) return true;
-  return Boolean((one.address && one.address === other.address) || (one.identity && one.identity === other.identity));
+  return (
+    verdictOn(one, other) ??
+    Boolean((one.address && one.address === other.address) || (one.identity && one.identity === other.identity))
+  );
 }

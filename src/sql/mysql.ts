@@ -126,6 +126,10 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return hasEnded(this.sql, this.guards.sessionId, done);
   }
 
+  async describeServer(): Promise<string> {
+    return String((await askingOutside(this.sql)(statements.READ_SETTINGS)).rows[0]?.identity);
+  }
+
   async ping(): Promise<void> {
     await this.sql.run(['SELECT 1']);
   }

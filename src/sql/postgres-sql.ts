@@ -15,6 +15,9 @@ export const RECOVER = `ROLLBACK TO SAVEPOINT ${GUARD_SAVEPOINT}`;
 /** Unlike a SELECT, it takes no snapshot. */
 export const PING = 'SHOW server_version';
 export const BACKEND = 'SELECT pg_backend_pid() AS pid';
+/** Copies of one image share their system identifier. Pgpool-II sends a volatile function to the primary. */
+export const DESCRIBE_SERVER =
+  "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ':', current_database()) AS server, random() AS volatile";
 
 /** A request, with each guard as the end of a call to a lock function: `('1')`, or `_shared('1')`. */
 export interface LockRequest extends GuardRequest {

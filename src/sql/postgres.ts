@@ -149,6 +149,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return hasLostGuard(this.sql, key, done);
   }
 
+  async describeServer(): Promise<string> {
+    return String((await askingOutside(this.sql)(statements.DESCRIBE_SERVER)).rows[0]?.server);
+  }
+
   async ping(notes: readonly string[] = []): Promise<void> {
     await this.sql.run([withNotes(splitNotes(notes)[0] ?? [], statements.PING)]);
   }

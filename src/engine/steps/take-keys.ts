@@ -110,7 +110,7 @@ export async function takeKeys(
       const own = newKeys.flatMap((key) => grantToReenter(call, key) ?? []);
       newKeys = newKeys.filter((key) => !own.some((grant) => grant.key === key));
       const others = call.plan.keys.flatMap((key) => grantsInOtherStores(call, key, request.database));
-      for (const within of [...own, ...others, ...inherited].sort(byKeyAndAge)) {
+      for (const within of [...new Set([...own, ...others, ...inherited])].sort(byKeyAndAge)) {
         const nested = locks.acquire(request, within.key, within);
         call.addGrant(nested instanceof Promise ? await nested : nested);
       }

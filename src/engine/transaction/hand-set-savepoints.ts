@@ -5,7 +5,8 @@ import type { Scope } from './scope';
 
 interface HandSet {
   readonly setter: Context | undefined;
-  readonly setAt: number;
+  /** When SAVEPOINT was answered. A call that began before that did not wait for it, and so runs beside it. */
+  setAt: number;
   /** The calls that were made inside it and have sent a statement. */
   readonly insiders: Set<Context>;
   /** Its own statements begin with SAVEPOINT and end with the rollback, so only another's between two is undone. */
@@ -19,7 +20,7 @@ export class HandSetSavepoints {
   add({ hooks, effective }: Scope, setter: Context | undefined): Mark {
     const { size } = hooks;
     const liftRollbackOnly = effective.rememberRollbackOnly();
-    const savepoint: HandSet = { setter, setAt: performance.now(), insiders: new Set(), state: 'unsent' };
+    const savepoint: HandSet = { setter, setAt: Infinity, insiders: new Set(), state: 'unsent' };
     this.#open.add(savepoint);
     const ancestors = setter?.runningCalls().filter(({ joins }) => joins === effective) ?? [];
     const besideSiblings = effective.calls.count > ancestors.length;
@@ -39,6 +40,12 @@ export class HandSetSavepoints {
       savepoint.insiders.clear();
     };
     return Object.assign(() => (release(), rewind()), { release, rewind });
+  }
+
+  noteAnswer(): void {
+    for (const savepoint of this.#open) {
+      if (savepoint.state !== 'unsent') savepoint.setAt = Math.min(savepoint.setAt, performance.now());
+    }
   }
 
   noteStatement(context: Context | undefined): void {

@@ -27,6 +27,20 @@ describeRaces('a savepoint that is set with SQL', { redis: false }, (stack) => {
     });
   }
 
+  it('never undoes in silence a call that starts before SAVEPOINT is answered', async () => {
+    const key = await newCounter(stack);
+    const sold = new Barrier();
+    const step = () =>
+      stack
+        .query('SAVEPOINT step')
+        .then(sold.pass)
+        .then(() => stack.query('ROLLBACK TO SAVEPOINT step'));
+    const sell = () =>
+      withLockedTransaction(key, () => sold.reached.then(() => increment(stack, key))).finally(() => sold.open());
+    const call = withTransaction(() => Promise.all([step(), sell()]));
+    expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
+  });
+
   it('drops the hooks of the work that it undoes, and no others', async () => {
     const key = await newCounter(stack);
     const heard: string[] = [];
