@@ -26,6 +26,8 @@ export interface PgSession {
   readonly _activeQuery?: Query;
   readonly activeQuery?: Query;
   readonly connectionParameters: { readonly query_timeout?: number | false };
+  /** Older versions lack it. */
+  getTransactionStatus?(): string | null;
   query(query: string | { text: string; query_timeout: number }, answered: Answered): void;
 }
 

@@ -1,13 +1,6 @@
 // What the text of a user's SQL says about it. A view, an operator or a trigger can still do anything.
 import { callsUnknownFunction } from './function-calls';
-
-/** MySQL runs what is in `/*!`, and to PostgreSQL a `#` within a line is an operator. */
-const COMMENT = String.raw`/\*(?!M?!).*?\*/|/\*M?!\d*|--[^\n\r]*|(?<=^|[;\n])[ \t]*#[^\n]*`;
-const QUOTED_NAME = '"[^"]*"|`[^`]*`' + String.raw`|(?<![\w\u0080-\uffff])(\$\w*\$).*?\1`;
-/** A backslash escapes a quote on some servers only, so the text is read both ways. */
-const NOISE = [`'[^']*'`, String.raw`'(?:[^'\\]|\\.)*'`].map(
-  (literal) => new RegExp(`${literal}|${QUOTED_NAME}|${COMMENT}`, 'gs'),
-);
+import { statementsIn } from './split-statements';
 
 const CHANGE = '(?:insert|update|delete|merge|replace|upsert)';
 const WRITE = new RegExp(
@@ -21,12 +14,12 @@ const QUERY_OR_CHANGE =
   /^(?:set\s+statement\b.*?\bfor\s+)?(?:select|insert|update|delete|merge|replace|with|values|table|explain|set\s+local)\b/is;
 const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
 const STAYS_IN_TRANSACTION =
-  /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|do|use|get|prepare|deallocate)\b/is;
+  /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|use|get|prepare|deallocate)\b/is;
 /** On MySQL and MariaDB these commit implicitly, unless their table is temporary. */
 export const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
 const IMPLICIT_COMMIT = new RegExp(String.raw`^(?:${DDL})\b(?!\s+(?:or\s+replace\s+)?temporary\b)`, 'i');
 const BLOCK = /^do\b/i;
-const DOLLAR_QUOTE = /\$\w*\$/g;
+const DOLLAR_QUOTE = /\$[\w\u0080-\uffff]*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
@@ -35,25 +28,18 @@ const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
 const BEGIN = /^(?:start\s+transaction|begin(?!\s+not\s+atomic))\b/i;
-const END = /^(?:commit|end|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
+const END =
+  /^(?:commit|end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
 const BOUNDARY =
   /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!.*\bto\b))\b/is;
 const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
 /** In these, BEGIN and END enclose the statements of a routine. */
-const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b/is;
+const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b|^(?:if|case|loop|while|repeat|for)\b/is;
 const COMMIT = /^commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 const SAVEPOINT_COMMAND =
   /^\s*(?:(savepoint)|(?:(release)|(rollback)\s+(?:(?:work|transaction)\s+)?to)(?:\s+savepoint)?)\s+["`]?([^\s;"`]+)["`]?[\s;]*$/i;
-
-/** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name. */
-function statementsIn(sql: string, name = ' '): string[] {
-  return NOISE.slice(0, sql.includes('\\') ? 2 : 1)
-    .flatMap((noise) => sql.replace(noise, (text) => (/^["`]/.test(text) ? name : ' ')).split(';'))
-    .map((statement) => statement.replace(/^[\s(]+/, ''))
-    .filter((statement) => statement !== '');
-}
 
 /** Whether it may change rows, by itself or through a function. */
 export function isWrite(sql: string): boolean {
@@ -149,8 +135,7 @@ export function undoesSavepoint(sql: string): boolean {
 /** The first words of a statement that begins or ends a transaction, with or without AND CHAIN, if there is one. */
 export function boundaryIn(sql: string): string | undefined {
   if (!MAY_HAVE_BOUNDARY.test(sql)) return undefined;
-  // PostgreSQL's comments nest, which leaves the end of the outer one.
-  const statements = statementsIn(sql).map((statement) => statement.replace(/^.*\*\/\s*(?=\S)/s, ''));
+  const statements = statementsIn(sql);
   const found = statements.map((statement) => BOUNDARY.exec(statement)?.[0].toUpperCase());
   const hasBlock = statements.some((statement) => HAS_BLOCK.test(statement));
   return found.find((words) => words && !(hasBlock && (words === 'END' || words === 'BEGIN')));

@@ -117,6 +117,12 @@ describe('the text of a statement', () => {
     expect(['ROLLBACK', 'ROLLBACK WORK', 'SAVEPOINT a; SELECT 1'].filter(savepointCommandIn)).to.deep.equal([]);
   });
 
+  it('is one statement if its semicolon follows an escaped quote', () => {
+    const texts = [String.raw`'it\'s late; retry'`, String.raw`E'it\'s; Ann\'s'`, String.raw`'a\', b = ';'`];
+    expect(texts.filter((text) => !fitsInTransaction(`UPDATE t SET a = ${text}`))).to.deep.equal([]);
+    expect(mayEndTransaction('DO f()')).to.equal(true);
+  });
+
   it('is judged by all its statements', () => {
     expect(['SET LOCAL a = 1; UPDATE t SET a = 1', 'SELECT 1; VACUUM'].map(fitsInTransaction)).to.eql([true, false]);
     expect(['ROLLBACK;', 'ROLLBACK; UPDATE t SET a = 1'].map(isRollback)).to.deep.equal([true, false]);
@@ -136,6 +142,9 @@ describe('statements that begin or end a transaction', () => {
       '--a\rcommit',
       'SELECT 1 AS é$b$; commit; SELECT 1 AS é$b$',
       '/*!50000 COMMIT */',
+      "/* old: /* x */ don't */ COMMIT -- it's",
+      "SELECT $é$'$é$; COMMIT; SELECT $é$'$é$",
+      String.raw`SELECT E'\'', '\'; COMMIT; SELECT ''`,
     ],
     ROLLBACK: ['rollback', 'ROLLBACK TO a; ROLLBACK'],
     END: ['end', 'SELECT CASE WHEN a THEN 1\nEND; END TRANSACTION'],
@@ -146,6 +155,9 @@ describe('statements that begin or end a transaction', () => {
     'ROLLBACK TO SAVEPOINT a',
     'PREPARE a AS SELECT 1',
     "SELECT 'a; commit'",
+    String.raw`SELECT 'Ann\'s shift; end of day'`,
+    String.raw`SELECT E'Ann\'s; end of Bob\'s', "a\"; commit"`,
+    'IF 1 THEN DO 1; END IF',
     'SELECT CASE WHEN a THEN 1\nEND, a AS\ncommit FROM t',
     'DO $$ BEGIN PERFORM 1; END $$',
     'CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; END',

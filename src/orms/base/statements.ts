@@ -1,6 +1,14 @@
-import type { AutocommitStatement, TransactionLink } from '../../contracts/database';
+import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
-import { boundaryIn, isCommit, isRead, isWrite, setsIsolation, undoesSavepoint } from '../../sql/statement-text';
+import {
+  boundaryIn,
+  isCommit,
+  isRead,
+  isWrite,
+  leavesOpen,
+  setsIsolation,
+  undoesSavepoint,
+} from '../../sql/statement-text';
 import { followSavepoints } from './raw-savepoints';
 
 const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback|^\s*release/i;
@@ -44,5 +52,29 @@ export function boundaryError(sql: string): PropagationError | undefined {
   return new PropagationError(
     `${boundary} was refused: this transaction is ended by the call that began it. Return to commit, or throw to roll ` +
       "back. For a transaction inside it, use withTransaction() with propagation 'NESTED' or 'REQUIRES_NEW'.",
+  );
+}
+
+/** The transactions that the user has ended with SQL, while they had no key. */
+const endedByHand = new WeakSet<TransactionLink>();
+
+/** For an ORM whose users may end a transaction with SQL, as long as no lock depends on it. */
+export function boundaryErrorUnderLock(
+  link: TransactionLink,
+  sql: string,
+  host: DatabaseHost | undefined,
+): PropagationError | undefined {
+  const refusal = boundaryError(sql);
+  if (link.state !== 'open' || !(refusal || endedByHand.has(link))) return undefined;
+  if (host?.isUnderLock()) return refusal ?? noTransactionLeft();
+  if (refusal && leavesOpen(sql) === false) endedByHand.add(link);
+  else if (refusal) endedByHand.delete(link);
+  return undefined;
+}
+
+function noTransactionLeft(): PropagationError {
+  return new PropagationError(
+    'A raw COMMIT or ROLLBACK has ended this transaction, so the work of a locked call in it could not be rolled back. ' +
+      'Leave the ending to the call that began the transaction.',
   );
 }

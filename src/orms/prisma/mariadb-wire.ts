@@ -1,4 +1,5 @@
 import { mysqlDialect } from '../../sql/dialects';
+import type { MysqlHints } from '../../sql/mysql-guards';
 import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { errorChain } from '../../support/error-chain';
 import { DATABASE_ANSWER_MS } from '../../support/limits';
@@ -54,8 +55,20 @@ function sizeOf(pool: unknown): number | undefined {
 
 /** What the driver keeps behind the connection that it hands out. */
 interface InnerConnection {
+  readonly opts: { readonly database?: string };
   readonly receiveQueue: { readonly length: number };
   fatalError(error: Error, silent: boolean): void;
+}
+
+/** Only a listener gets to see it. */
+function innerOf(connection: PoolConnection): InnerConnection {
+  let inner: InnerConnection | undefined;
+  const keep = (found: InnerConnection): void => void (inner = found);
+  connection.once('newListener', function (this: InnerConnection) {
+    keep(this);
+  });
+  connection.on('probe', ignore).off('probe', ignore);
+  return inner as InnerConnection;
 }
 
 /**
@@ -63,12 +76,9 @@ interface InnerConnection {
  * gone already, that ends the process with an unhandled rejection. So the socket is closed first.
  */
 function close(connection: PoolConnection): boolean {
-  let running = false;
-  // Only a listener gets to see the inner connection.
-  connection.once('newListener', function (this: InnerConnection) {
-    running = this.receiveQueue.length > 0;
-    if (running) this.fatalError(Object.assign(new Error('Connection destroyed'), DESTROYED), true);
-  });
+  const inner = innerOf(connection);
+  const running = inner.receiveQueue.length > 0;
+  if (running) inner.fatalError(Object.assign(new Error('Connection destroyed'), DESTROYED), true);
   connection.on('error', ignore).destroy();
   return running;
 }
@@ -77,11 +87,13 @@ export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<
   const endSession = async (connection: PoolConnection): Promise<void> => {
     if (close(connection)) await askOutside(factory, pool(), `KILL ${connection.threadId}`).catch(ignore);
   };
+  const hints: MysqlHints = {};
   return {
-    dialect: mysqlDialect(),
+    dialect: mysqlDialect(hints),
     codeOf,
     poolSize: () => sizeOf(pool()),
     async run(connection, statements) {
+      if (hints.identity === undefined) hints.database ??= innerOf(connection).opts.database;
       let rows: unknown;
       for (const sql of statements)
         rows = await connection.query({ sql, rowsAsArray: false, nestTables: false, metaAsArray: false });

@@ -1,7 +1,7 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
-import { boundaryError, sendInTransaction } from '../base/statements';
+import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
 import { connectionOf, type Driver } from './connection';
 import { driverFor } from './drivers';
@@ -112,8 +112,8 @@ export class Routing {
       connection.noteFailure?.();
       throw error;
     };
-    const refusal = boundaryError(text);
-    if (refusal && link.state === 'open' && this.host?.isUnderLock()) return Promise.reject(refusal);
+    const refusal = boundaryErrorUnderLock(link, text, this.host);
+    if (refusal) return Promise.reject(refusal);
     return sendInTransaction(
       link,
       text,

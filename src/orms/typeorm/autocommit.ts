@@ -8,6 +8,7 @@ import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
 import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
+import { noteIfUncommitted } from './unseen-transaction';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
 const temporary = new WeakSet<Runner>();
@@ -65,7 +66,10 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
-        return cancellation?.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner)) ?? send();
+        if (!cancellation) return send();
+        const result = await cancellation.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner));
+        if (sendOn && !temporary.has(runner)) noteIfUncommitted(runner, result, source);
+        return result;
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });

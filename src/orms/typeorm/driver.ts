@@ -18,6 +18,8 @@ export interface Driver {
   connect(): Promise<Runner>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
+  /** If the server's answer shows that the runner is in a transaction: the function that asks whether it still is. */
+  leftInTransaction?(runner: Runner, result: unknown): (() => Promise<boolean>) | undefined;
   isConflict(error: unknown): boolean;
 }
 

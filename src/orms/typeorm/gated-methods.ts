@@ -6,7 +6,7 @@ import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { emitUnderReadersLock } from '../base/row-events';
-import { boundaryError, sendInTransaction } from '../base/statements';
+import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { listen } from './listeners';
@@ -82,8 +82,8 @@ export function gatedMethods(
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sendInTurn = (): Promise<unknown> =>
         (work.statement = subscribed ? listen(source.host(), runner, undefined, () => withPass(runner, send)) : send());
-      const refusal = boundaryError(sql);
-      if (refusal && link.state === 'open' && source.host()?.isUnderLock()) return Promise.reject(refusal);
+      const refusal = boundaryErrorUnderLock(link, sql, source.host());
+      if (refusal) return Promise.reject(refusal);
       return sendInTransaction(link, sql, sendInTurn, outside);
     },
     stream: (...args) =>

@@ -2,7 +2,8 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { mysqlDialect } from '../../sql/dialects';
 import type { MysqlHints } from '../../sql/mysql-guards';
-import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
+import { isOpen } from '../../sql/mysql-procedures';
+import { mysqlResult, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
@@ -16,6 +17,12 @@ interface MysqlClient extends EventEmitter {
   readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
+}
+
+const IN_TRANSACTION = 1;
+
+function clientOf(runner: Runner): MysqlClient {
+  return (runner as Runner & { databaseConnection: MysqlClient }).databaseConnection;
 }
 
 function send(client: MysqlClient, sql: string): Promise<SqlResult> {
@@ -53,9 +60,16 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     hasGuard: true,
     identity: () => dialect.identity ?? null,
     connect: () => connected(gatedRunner(dataSource)),
+    leftInTransaction(runner, result) {
+      const { raw = result } = Object(result) as { raw?: unknown };
+      // A procedure, or several statements, give a list that ends in the last summary.
+      const { serverStatus = 0 } = Object(Array.isArray(raw) ? raw.at(-1) : raw) as { serverStatus?: number };
+      const channel = (): SqlChannel => new DriverSession(dialect, mysql2, clientOf(runner));
+      return serverStatus & IN_TRANSACTION ? () => isOpen(channel()) : undefined;
+    },
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
-      const client = (runner as Runner & { databaseConnection: MysqlClient }).databaseConnection;
+      const client = clientOf(runner);
       hints.database ??= client.config.database;
       const session = new DriverSession(dialect, mysql2, client, logged(dataSource, runner), begun);
       const { control, codeOf } = session;

@@ -1,5 +1,6 @@
 // The transactions that TypeORM begins by itself.
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
+import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { asQueryRunner, asRunner, runnerOf } from './runner';
 import { releaseBeforeHooks } from './runner-hooks';
@@ -36,7 +37,13 @@ export function guardPersistence(dataSource: DataSource, manager: EntityManager,
     const original = manager[name] as Method<EntityManager>;
     const guarded: Method<EntityManager> = function (...args) {
       const host = source.host();
-      if (!host || host.current() || optsOut(args)) return original.apply(this, args);
+      if (!host || host.current()) return original.apply(this, args);
+      if (optsOut(args)) {
+        if (!host.checksStatements() || source.driver.singleConnection) return original.apply(this, args);
+        // The runner that TypeORM would make could not be told from the user's own.
+        const runner = temporaryRunner(dataSource);
+        return original.apply(runner.manager, args).finally(() => runner.release());
+      }
       if (host.isUnderLock()) return host.transact(ONE_PATIENT_ATTEMPT, () => original.apply(this, args));
       return runPlainly(source, dataSource.createQueryRunner(), (runner) => original.apply(runner.manager, args));
     };

@@ -19,6 +19,11 @@ export function postgresDriver(dataSource: DataSource): Driver {
   return {
     hasGuard: true,
     connect: () => connected(gatedRunner(dataSource)),
+    leftInTransaction(runner) {
+      const client = (runner as PostgresRunner).databaseConnection;
+      const isOpen = (): boolean => client.getTransactionStatus?.() === 'T';
+      return isOpen() ? async () => isOpen() : undefined;
+    },
     isConflict: (error) => isConflict(dialect, driver, error),
     open(given, begun) {
       const runner = given as PostgresRunner;

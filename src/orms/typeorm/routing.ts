@@ -40,8 +40,7 @@ export class Routing {
     // What TypeORM does through this object it does on runners that are known to be temporary.
     const checked: DataSource = Object.create(dataSource, {
       createQueryRunner: {
-        value: (mode?: ReplicationMode) =>
-          temporaryRunner(dataSource, this.hosts.last?.isUnderLock() ? 'master' : mode),
+        value: (mode?: ReplicationMode) => temporaryRunner(dataSource, mode),
       },
     });
     const sourceFor = (runner: unknown): DataSource =>
@@ -50,7 +49,10 @@ export class Routing {
       const current = by === BY_LIBRARY ? undefined : this.ownRunner();
       const joined = current && runnerForUnrouted(current, createRunner as () => unknown, this);
       if (joined) return joined;
-      const runner = createQueryRunner.call(dataSource, mode);
+      const runner = createQueryRunner.call(
+        dataSource,
+        mode === 'slave' && this.host()?.isUnderLock() ? 'master' : mode,
+      );
       if (by !== BY_LIBRARY) watchRunner(asRunner(runner), this);
       return runner;
     };

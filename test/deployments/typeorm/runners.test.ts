@@ -109,7 +109,7 @@ describe('on a pool of two', () => {
     expect(error.name).to.equal('DeadlockError');
   });
 
-  it('a query builder that is older than the lock reads from the primary', async () => {
+  it('an older query builder, and a new runner for a replica, read from the primary under a lock', async () => {
     const url = stack.options.url!;
     const replica = Object.assign(new URL(url), { search: 'application_name=replica' }).href;
     const replication = { master: { url }, slaves: [{ url: replica }] };
@@ -117,13 +117,20 @@ describe('on a pool of two', () => {
     const handle = configure({ name: 'replicated', database: typeormDatabase(dataSource) });
     const base = dataSource.createQueryBuilder().select("current_setting('application_name')", 'name').fromDummy();
     const isReplica = async () => (await base.clone().getRawOne()).name === 'replica';
+    const runnerIsReplica = async () => {
+      const runner = dataSource.createQueryRunner('slave');
+      const [{ name }] = await runner.query(base.getSql()).finally(() => runner.release());
+      return name === 'replica';
+    };
     const options = { key: uniqueKey(), database: 'replicated' };
     const answers = [
       await isReplica(),
       await withLock(options, isReplica),
       await withLockedTransaction(options, isReplica),
+      await runnerIsReplica(),
+      await withLock(options, runnerIsReplica),
     ];
     await handle.close().then(() => dataSource.destroy());
-    expect(answers).to.deep.equal([true, false, false]);
+    expect(answers).to.deep.equal([true, false, false, true, false]);
   });
 });

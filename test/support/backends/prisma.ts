@@ -7,7 +7,7 @@ export type PrismaBackend = Backend & { prisma: ReturnType<typeof createClient> 
 const GIVES_ROWS = /^\s*(SELECT|SHOW|WITH|PRAGMA)\b|\bRETURNING\b/i;
 /** Prisma cannot read a column of type void. */
 const GIVES_VOID = /^\s*SELECT (pg_sleep|pg_advisory_(xact_)?lock)\(/i;
-const MYSQL_CANNOT_PREPARE = /^(CREATE PROCEDURE|SAVEPOINT|ROLLBACK TO|RELEASE|SIGNAL)\b/i;
+const MYSQL_CANNOT_PREPARE = /^(CREATE PROCEDURE|SAVEPOINT|ROLLBACK TO|RELEASE|SIGNAL|START|USE)\b/i;
 
 export async function open(options: BackendOptions, variant: Partial<ClientOptions> = {}): Promise<PrismaBackend> {
   const prisma = createClient({ major: 7, ...options, ...variant });
