@@ -19,7 +19,8 @@ function signalOf(context: Context): AbortSignal {
   if (known) return known;
   const controller = new AbortController();
   signals.set(context, controller.signal);
-  const abort = (cause: unknown): void => controller.abort(cause);
+  // The listeners are the method's code. In the context that noticed the loss, their statements would go unchecked.
+  const abort = (cause: unknown): void => context.run(() => controller.abort(cause));
   for (const scope of context.scopes) context.ended.listen(scope.onFailed(abort));
   for (const grant of context.relied) context.ended.listen(grant.lost.listen(abort));
   return controller.signal;

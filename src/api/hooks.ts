@@ -34,7 +34,8 @@ function register(kind: HookKind, hook: Hook): void {
   const outside = new Context(caller, undefined, scope?.transaction.database.resource);
   outside.end();
   try {
-    void watch(outside.run(() => runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));
+    // A lazy query takes the context in which it is first awaited.
+    void outside.run(() => watch(runAfterHook(kind, hook, scope?.completion ?? 'committed', scope?.transaction.failed.reason)));
   } catch (error) {
     report(error);
   }

@@ -194,7 +194,8 @@ describeRaces('a lease', { dialects: SERVERS, redis: true }, (stack, peer) => {
     const key = uniqueKey();
     const redis = await startProxy(String(stack.options.redis));
     const cutOff = await openStack({ ...stack.options, redis: redis.url });
-    const holder = await hold(peer, { key });
+    // With no statement, a COMMIT could go out before the holder hears of the eviction, and its outcome be unknown.
+    const holder = await hold(peer, { key }, key);
     await redis.close();
     try {
       expect(await cutOff.handle.evict(key)).to.have.length(1);

@@ -11,7 +11,7 @@ import { modeIn } from '../plan';
 import type { Scope } from '../transaction/scope';
 import type { CallRequest } from './lock-request';
 
-/** The grants that have a guard, and whose method runs in no transaction. */
+/** The grants that are under a guard, and whose method runs in no transaction. */
 export const guardedAlone = new WeakSet<Grant>();
 
 /** The open transactions of the chain that run in the database. */

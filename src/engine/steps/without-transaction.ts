@@ -12,7 +12,7 @@ import { admitToPool, admitToStore } from './admit';
 import { begin } from './begin';
 import { performOrGiveUp } from './give-up';
 import { CallRequest } from './lock-request';
-import { guardedAlone, refuseKeysOf, takeKeys, unguardedOf } from './take-keys';
+import { guardedAlone, refuseKeysOf, takeKeys, transactionsIn, unguardedOf } from './take-keys';
 
 const warnedOfOneProcess = new WeakSet<Configuration>();
 
@@ -21,7 +21,8 @@ export async function withoutTransaction(call: Call, suspend: Scope | undefined)
   const { caller, reporter, plan } = call;
   let keeper: Reliance | undefined;
   if (plan.keys.length > 0) {
-    const suspended = [...(caller?.suspended() ?? []), ...(suspend ? [suspend] : [])];
+    // Another configuration's transaction in this database is not suspended, and waits for the call all the same.
+    const suspended = [...(caller?.suspended() ?? []), ...transactionsIn(call, plan.configuration.database)];
     refuseKeysOf(suspended, call);
     const guarded = wantsGuard(call);
     const request = new CallRequest(call, { guarded, guardsOnly: guarded });
@@ -30,6 +31,7 @@ export async function withoutTransaction(call: Call, suspend: Scope | undefined)
     await takeKeys(request, suspended);
     if (guarded) keeper = await takeGuards(request);
     else if (!plan.configuration.store) warnOfOneProcess(call);
+    for (const grant of call.grants) if (grant.findGuard()) guardedAlone.add(grant);
     call.takePermit()?.release();
   }
   const closed = reporter.acquired(call.budget, call.grants, plan.settings.longHoldMs);
@@ -73,7 +75,6 @@ async function takeGuards(request: CallRequest): Promise<Reliance | undefined> {
   }
   await session.release();
   grants.closed.raise();
-  for (const grant of call.grants) guardedAlone.add(grant);
   return keeper;
 }
 

@@ -51,6 +51,16 @@ describeRaces('two configurations', { dialects: SERVERS, redis: false }, (stack,
     }).finally(() => proxy.close());
   });
 
+  it("cannot lock, with no transaction, a key of each other's open transaction", async () => {
+    const key = await newCounter(stack);
+    await withOther(stack, stack.options.url!, undefined, async () => {
+      for (const guard of [false, true]) {
+        const inner = () => answerTo(withLock({ key, database, guard }, () => {}));
+        expect(await withLockedTransaction(key, inner)).to.equal('DeadlockError');
+      }
+    });
+  });
+
   it("re-enter the key of each other's guard in one database", async () => {
     const key = await newCounter(stack);
     await withOther(stack, stack.options.url!, undefined, async (other) => {
