@@ -44,7 +44,7 @@ export interface Handle {
   locks(): LockStatus[];
   /** The holders of a key in any process, longest first. Give a semaphore as `semaphore(key, permits)`. */
   inspect(key: LockKey): Promise<LockHolder[]>;
-  /** Ends the holders of a key in any process, and gives them. They get `LockLostError` and store nothing more. */
+  /** Ends the holders of a key in any process, and gives them. They get `LockLostError` and send no more COMMIT. */
   evict(key: LockKey): Promise<LockHolder[]>;
   /** Makes the table for `idempotencyKey` and `confirmCommit`, unless it is there. Any number of processes may call it. */
   createTables(): Promise<void>;

@@ -215,8 +215,8 @@ export interface Connection {
    * `handedOn`: the session has gone to other work, so their statements need another.
    */
   announce?(moment: Moment, savepoint: boolean, handedOn?: boolean): Promise<void> | undefined;
-  /** Cancels the statement that is running. */
-  interrupt?(): Promise<void>;
+  /** Cancels the statement that is running. With `keepSession`, other work still needs the session's guards. */
+  interrupt?(keepSession?: boolean): Promise<void>;
   /**
    * The same session and `control`, for another transaction, after `keepGuards`. The library releases only the last
    * successor. Without this and `keepGuards`, a child that outlives its parent's transaction loses the key.

@@ -1,11 +1,15 @@
 // No statement is sent and nothing commits unless every grant that it relies on still stands.
+import type { TransactionControl } from '../contracts/control';
+import { onceNoneRuns, type StillRuns } from '../locks/commits-under-way';
 import type { Grant } from '../locks/grant';
 import type { Guard } from '../locks/guard';
-import { Timer } from '../support/clock';
 import { both, type Wait } from '../support/promises';
 import { notConfirmed } from './transaction/losses';
 
 const MAX_ROUNDS = 3;
+
+/** The session that sends a COMMIT. */
+type Committer = Guard & { readonly control: TransactionControl };
 
 /** The one check: before BEGIN, before each statement, and before COMMIT. */
 export function check(grants: readonly Grant[]): void {
@@ -51,19 +55,27 @@ function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefin
 }
 
 /** Keeps the keys until work that can no longer be stopped has been stored, even if their grants are lost meanwhile. */
-export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, except?: Guard): Promise<T> {
+export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, except?: Committer): Promise<T> {
   // The session's own guard lasts anyway. But a lock around it may pass to a caller that takes no guard.
   const kept = except ? grants.filter(({ guard, parent }) => guard !== except || parent) : grants;
   if (kept.length === 0) return stored;
-  for (const grant of kept) grant.beginCommit();
-  return stored.finally(() => kept.forEach((grant) => void grant.endCommit()));
+  const stillRuns = questionFor(except);
+  for (const grant of kept) grant.beginCommit(stillRuns);
+  return stored.finally(() => kept.forEach((grant) => void grant.endCommit(stillRuns)));
 }
 
 /** A COMMIT with no answer may still land, and a guard on another session does not wait for that. */
-export function keepKeysForALease(grants: readonly Grant[], except?: Guard): void {
+export function keepKeysForALease(grants: readonly Grant[], except?: Committer): void {
+  const stillRuns = questionFor(except);
   for (const grant of grants) {
     if ((grant.findGuard() ?? except) === except) continue;
-    grant.beginCommit();
-    new Timer(grant.leaseMs, () => void grant.endCommit(), false);
+    grant.beginCommit(stillRuns);
+    onceNoneRuns(grant.leaseMs, stillRuns ? [stillRuns] : [], () => grant.endCommit(stillRuns));
   }
+}
+
+/** A COMMIT may wait for a row, a standby or a backup for longer than any lease. */
+function questionFor(committer: Committer | undefined): StillRuns | undefined {
+  const ask = committer?.control.isRunning?.bind(committer.control);
+  return ask && (() => ask().catch(() => false));
 }

@@ -5,7 +5,7 @@ import { assert, transition } from '../support/assert';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
-import { CommitsUnderWay } from './commits-under-way';
+import { CommitsUnderWay, type StillRuns } from './commits-under-way';
 import { evicted } from './eviction';
 import type { GrantOwner, GrantTerms } from './grant-terms';
 import { isSameDatabase, type Guard } from './guard';
@@ -190,14 +190,14 @@ export class Grant {
   }
 
   /** Keeps the key, whatever happens to the grant, until `endCommit`. */
-  beginCommit(): void {
-    (this.#commits ??= new CommitsUnderWay()).begin();
-    this.parent?.beginCommit();
+  beginCommit(stillRuns?: StillRuns): void {
+    (this.#commits ??= new CommitsUnderWay()).begin(stillRuns);
+    this.parent?.beginCommit(stillRuns);
   }
 
-  endCommit(): Wait {
-    this.#commits?.end();
-    return both(this.#settle(), this.parent?.endCommit());
+  endCommit(stillRuns?: StillRuns): Wait {
+    this.#commits?.end(stillRuns);
+    return both(this.#settle(), this.parent?.endCommit(stillRuns));
   }
 
   /** Returns a promise while it is open whether work has been stored under it. */

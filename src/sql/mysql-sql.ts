@@ -81,6 +81,10 @@ export function idleLimits(seconds: readonly number[]): string {
   return IDLE_LIMITS.map((name, index) => `SESSION ${name} = ${seconds[index] ?? 0}`).join(', ');
 }
 
+export function findRunning(sessionId = 0): string {
+  return `SELECT id FROM information_schema.processlist WHERE id = ${sessionId} AND command <> 'Sleep'`;
+}
+
 /** For another session than the holder's. */
 export function findHolder(key: string): string {
   return `SELECT ${holderOfGuard(guardName(key))} AS session_id`;

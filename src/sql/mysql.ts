@@ -126,6 +126,10 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return hasEnded(this.sql, this.guards.sessionId, done);
   }
 
+  async isRunning(): Promise<boolean> {
+    return (await askingOutside(this.sql)(statements.findRunning(this.sql.sessionId))).rows.length > 0;
+  }
+
   async describeServer(): Promise<string> {
     return String((await askingOutside(this.sql)(statements.READ_SETTINGS)).rows[0]?.identity);
   }

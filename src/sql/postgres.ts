@@ -149,6 +149,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return hasLostGuard(this.sql, key, done);
   }
 
+  async isRunning(): Promise<boolean> {
+    return (await askingOutside(this.sql)(statements.findRunning(this.sql.sessionId))).rows.length > 0;
+  }
+
   async describeServer(): Promise<string> {
     return String((await askingOutside(this.sql)(statements.DESCRIBE_SERVER)).rows[0]?.server);
   }

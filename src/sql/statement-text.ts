@@ -23,6 +23,8 @@ const DOLLAR_QUOTE = /\$[\w\u0080-\uffff]*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
 const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
+const INSERTED_VALUES = /\b(?:values|set)\b.*?(?=\bon\s+conflict\b|\breturning\b|$)/is;
+const MAKES_ID = /\b(?:nextval|uuid_generate_v\d|uuidv\d)\s*(?=\()/gi;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
 const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
@@ -59,7 +61,14 @@ export function isImplicitCommit(sql: string): boolean {
 
 /** Whether the rows that exist can affect it. */
 export function isRead(sql: string): boolean {
-  return statementsIn(sql).some((each) => (INSERT.test(each) ? LOOKS_AT_ROWS.test(each) : !CONTROL.test(each)));
+  return statementsIn(sql, ' quoted ').some((each) => (INSERT.test(each) ? insertReads(each) : !CONTROL.test(each)));
+}
+
+function insertReads(statement: string): boolean {
+  return (
+    LOOKS_AT_ROWS.test(statement) ||
+    callsUnknownFunction(INSERTED_VALUES.exec(statement)?.[0].replace(MAKES_ID, '') ?? '')
+  );
 }
 
 /** Unlike VACUUM, DDL or a procedure, it means the same in a transaction of its own. */

@@ -123,6 +123,11 @@ describe('the text of a statement', () => {
     expect(mayEndTransaction('DO f()')).to.equal(true);
   });
 
+  it('reads if it inserts what a function of the user gives', () => {
+    const values = ['next_no(1)', '"NextNo"()', "nextval('s')", 'now(), $1) ON CONFLICT (a) DO NOTHING RETURNING (a'];
+    expect(values.map((each) => isRead(`INSERT INTO t(a) VALUES (${each})`))).to.deep.equal([true, true, false, false]);
+  });
+
   it('is judged by all its statements', () => {
     expect(['SET LOCAL a = 1; UPDATE t SET a = 1', 'SELECT 1; VACUUM'].map(fitsInTransaction)).to.eql([true, false]);
     expect(['ROLLBACK;', 'ROLLBACK; UPDATE t SET a = 1'].map(isRollback)).to.deep.equal([true, false]);

@@ -5,9 +5,9 @@ import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
 import { settlesWithin, start, type Wait } from '../../support/promises';
 
 /** Never fails, whatever the adapter does, since the rollback that frees the keys comes after it. */
-export async function interrupt(connection: Connection): Promise<void> {
+export async function interrupt(connection: Connection, keepSession = false): Promise<void> {
   try {
-    await connection.interrupt?.();
+    await connection.interrupt?.(keepSession);
   } catch {
     // The statement runs on, and the wait for the rollback has a limit.
   }

@@ -100,8 +100,8 @@ class OwnedConnection<Raw> implements PrismaConnection {
     return this;
   }
 
-  interrupt(): Promise<void> {
-    return this.wire.endSession?.(this.session.client) ?? this.session.interrupt();
+  interrupt(keepSession?: boolean): Promise<void> {
+    return (keepSession ? undefined : this.wire.endSession?.(this.session.client)) ?? this.session.interrupt();
   }
 
   /** Prisma's BEGIN has gone nowhere, and the library sends none. */

@@ -23,6 +23,7 @@ function askPostgres(server: Server, sql: string, asker: number): Rows | undefin
   let match;
   if (sql.includes('pg_stat_clear_snapshot')) return [];
   if (!sql.includes(' FROM pg_')) return undefined;
+  if ((match = /pid = (\d+) AND state = 'active'/.exec(sql))) return ifRunning(server, match[1]);
   if (sql.includes('pg_blocking_pids')) return locks.waits(asker);
   if ((match = /ARRAY\(SELECT pid FROM pg_locks .*= '(-?\d+)'/.exec(sql))) {
     return [{ pid: asker, holders: `{${holdersOf(match[1]).map(({ session }) => session.id)}}` }];
@@ -43,9 +44,14 @@ function askPostgres(server: Server, sql: string, asker: number): Rows | undefin
   return [];
 }
 
+function ifRunning(server: Server, id: string): Rows {
+  return server.sessions.get(Number(id))?.running ? [{ id: Number(id) }] : [];
+}
+
 function askMysql(server: Server, sql: string, asker: number): Rows | undefined {
   let match;
   if (sql.includes('innodb_lock_waits')) return server.locks.waits(asker);
+  if ((match = /id = (\d+) AND command <> 'Sleep'/.exec(sql))) return ifRunning(server, match[1]);
   if ((match = /processlist WHERE id = (\d+)$/.exec(sql))) {
     return server.sessions.get(Number(match[1]))?.alive ? [{ id: Number(match[1]) }] : [];
   }

@@ -55,6 +55,10 @@ export abstract class Session {
   /** How long the server lets it stay silent now, and what it then says. */
   protected abstract eviction(): { afterMs: number; error: () => SqlError | undefined } | undefined;
 
+  get running(): boolean {
+    return this.alive && this.#work !== undefined;
+  }
+
   receive(message: Message, sentAt: number): void {
     if (!this.alive) return;
     this.#clearTimers();

@@ -1,0 +1,64 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect } from 'chai';
+import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { openSession } from '../../sql/raw-session';
+import { answerTo } from '../../support/faults/scene';
+import { describeRaces, increment, isBusyFor, newCounter, until } from '../../support/race';
+
+const LEASE_MS = 500;
+
+const SQL = {
+  postgres: {
+    prepare: [
+      'CREATE TABLE IF NOT EXISTS referred (id int PRIMARY KEY)',
+      'INSERT INTO referred VALUES (1) ON CONFLICT DO NOTHING',
+      'CREATE TABLE IF NOT EXISTS referring (id int REFERENCES referred DEFERRABLE INITIALLY DEFERRED)',
+    ],
+    write: 'INSERT INTO referring VALUES (1)',
+    block: ['BEGIN', 'SELECT id FROM referred FOR UPDATE'],
+    unblock: 'COMMIT',
+    commitWaits: "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE 'COMMIT%'",
+    slow: 'SELECT 1 AS one FROM pg_sleep(20)',
+  },
+  mariadb: {
+    prepare: [],
+    write: 'SELECT 1',
+    block: ['BACKUP STAGE START', 'BACKUP STAGE BLOCK_COMMIT'],
+    unblock: 'BACKUP STAGE END',
+    commitWaits: "SELECT count(*) FROM information_schema.processlist WHERE info = 'COMMIT' AND state LIKE 'Waiting%'",
+    slow: 'SELECT SLEEP(20)',
+  },
+};
+
+describeRaces(
+  "a child's COMMIT that waits on the server",
+  { dialects: ['postgres', 'mariadb'], redis: false },
+  (stack, peer) => {
+    for (const parentIs of ['idle', 'in a statement']) {
+      it(`keeps the key for longer than a lease, after a timeout of a parent that is ${parentIs}`, async () => {
+        const { dialect, url } = stack.options;
+        const sql = SQL[dialect as keyof typeof SQL];
+        const blocker = await openSession(dialect, url!);
+        for (const each of sql.prepare) await blocker.value(each);
+        const key = await newCounter(stack);
+        const sell = async () => {
+          await increment(stack, key).then(() => stack.query(sql.write));
+          for (const each of sql.block) await blocker.value(each);
+        };
+        let child: Promise<string> | undefined;
+        const parent = withLockedTransaction({ key, leaseMs: LEASE_MS, timeoutMs: 1000, batch: false }, async () => {
+          child = answerTo(withTransaction({ propagation: 'REQUIRES_NEW' }, sell));
+          await until('COMMIT waits', async () =>
+            Number(Object.values((await detach(() => stack.query(sql.commitWaits)))[0])[0]),
+          );
+          await (parentIs === 'idle' ? child : stack.query(sql.slow));
+        });
+        const answer = await answerTo(parent);
+        await sleep(2.5 * LEASE_MS);
+        const busy = await isBusyFor(peer, key).finally(() => blocker.value(sql.unblock).then(() => blocker.close()));
+        expect([answer, busy, await child]).to.deep.equal(['TransactionTimeoutError', true, 'done']);
+        expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(1);
+      });
+    }
+  },
+);
