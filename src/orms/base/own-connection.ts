@@ -28,6 +28,8 @@ export class OwnConnection {
   /** Keeps a statement from overtaking one that waits for its check. */
   readonly #turns = new Mutex();
   #begun: Begun | undefined;
+  /** After a refusal, the user's clean-up may not have reached the session. */
+  #refused = false;
   #cancellation: Cancellation | undefined;
 
   constructor(
@@ -43,8 +45,12 @@ export class OwnConnection {
     if (refusal) return Promise.reject(refusal);
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
     return this.#turns.run(() => {
+      let sent = false;
+      const sendNow = (): Promise<T> => ((sent = true), send());
       const needsCommit = !this.#begun && !endOfStream && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
-      return host && needsCommit ? this.#inOwnTransaction(host, sql, send) : this.#check(sql, send, endOfStream);
+      const answer =
+        host && needsCommit ? this.#inOwnTransaction(host, sql, sendNow) : this.#check(sql, sendNow, endOfStream);
+      return answer.finally(() => (this.#refused ||= !sent));
     });
   }
 
@@ -52,8 +58,10 @@ export class OwnConnection {
   release(destroy: boolean, giveBack: (unfit: boolean) => void): void {
     const release = (): void => {
       // The connection's next user would commit what is left open, or be hit by a cancellation.
-      const unfit = destroy || this.#begun !== undefined || Boolean(this.#cancellation?.sent);
-      this.#end();
+      const unfit = destroy || this.#refused || this.#begun !== undefined || Boolean(this.#cancellation?.sent);
+      // A transaction that is forgotten, and not destroyed, has not ended in time for the calls that wrote in it.
+      if (destroy) this.#end();
+      this.#begun = undefined;
       giveBack(unfit);
     };
     if (this.#turns.locked && !destroy) void this.#turns.drained().then(release).catch(ignore);

@@ -8,7 +8,7 @@ import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
 import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
-import { noteIfUncommitted } from './unseen-transaction';
+import { mayBeUncommitted, noteIfUncommitted } from './unseen-transaction';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
 const temporary = new WeakSet<Runner>();
@@ -44,11 +44,23 @@ function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
 
 /**
  * Under a lock, passes the statements of a runner that has no transaction of the library through the host. `watch`
- * hears of each, and says whether it is part of a transaction.
+ * hears of each, and says whether it is part of a transaction. `abandon` hears of the release, and says whether that
+ * leaves one open.
  */
-export function checkStatements(runner: Runner, source: Source, watch: (sql: string) => boolean): void {
+export function checkStatements(
+  runner: Runner,
+  source: Source,
+  watch: (sql: string) => boolean,
+  abandon: () => boolean,
+): void {
   const hostOf = source.host;
-  const { connect, query, stream } = runner;
+  const { connect, query, stream, release } = runner;
+  /** After a refusal, the user's clean-up may not have reached the session. */
+  let state: 'unchecked' | 'checked' | 'refused' = 'unchecked';
+  const noteRefusal = (error: unknown): never => {
+    if (!temporary.has(runner)) state = 'refused';
+    throw error;
+  };
   const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     if (linkOf(runner)) return send();
     const inTransaction = watch(sql);
@@ -58,7 +70,9 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
     const commitsItself = !inTransaction && !source.driver.singleConnection;
     const cancellation = commitsItself ? Cancellation.of(sql, stoppable(runner, source)) : undefined;
-    return host.autocommit({
+    if (state === 'unchecked') state = 'checked';
+    let admitted = false;
+    const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
       cancellation,
@@ -66,6 +80,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         await admit();
+        admitted = true;
         if (!cancellation) return send();
         const result = await cancellation.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner));
         if (sendOn && !temporary.has(runner)) noteIfUncommitted(runner, result, source);
@@ -73,6 +88,7 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
+    return answer.catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
     query: (...args) =>
@@ -81,6 +97,15 @@ export function checkStatements(runner: Runner, source: Source, watch: (sql: str
         () => query.apply(runner, args),
         (other) => other.query(...args),
       ),
+    release() {
+      const { databaseConnection } = runner as { databaseConnection?: unknown };
+      const isPooled = databaseConnection && !runner.isReleased && !source.driver.singleConnection;
+      // TypeORM does not roll back, and the connection's next user would commit what is open, with no key.
+      if (isPooled && state !== 'unchecked' && (abandon() || mayBeUncommitted(runner) || state === 'refused')) {
+        source.driver.open(runner, undefined).destroy?.();
+      }
+      return release.call(runner);
+    },
     connect(by?: symbol) {
       const spare =
         by === BY_LIBRARY || isConnected(runner) || temporary.has(runner)

@@ -28,6 +28,8 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   /** While TypeORM's own COMMIT or ROLLBACK, with its subscribers, is under way. */
   ending: Promise<unknown> | undefined;
   rawEnded = false;
+  /** Its runner was released while it was open, so it has not ended in time for anyone. */
+  abandoned = false;
   /** Until `startTransaction` has returned. */
   starting = false;
   #keepsSnapshot: Promise<boolean> | undefined;
@@ -46,6 +48,7 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   get open(): boolean {
     const { runner } = this;
+    if (this.abandoned) return true;
     const active = this.raw ? !this.rawEnded : runner.isTransactionActive;
     return started.get(runner) === this && active && !runner.isReleased && (linkOf(runner)?.state ?? 'open') === 'open';
   }
@@ -88,7 +91,7 @@ export function watchRunner(runner: Runner, source: Source): void {
   };
   // In a transaction of the library it would also wait at the gate for the statement that failed.
   forbidReplay(runner, () => Boolean(linkOf(runner) ?? source.host()?.isUnderLock()));
-  checkStatements(runner, source, (sql) => {
+  const watch = (sql: string): boolean => {
     const current = unjoined(runner);
     if (setsIsolation(sql)) {
       // MySQL does not tell the level of an open transaction, so after a change of the session's the worst is assumed.
@@ -104,6 +107,11 @@ export function watchRunner(runner: Runner, source: Source): void {
     else if (open === false && current) current.rawEnded = true;
     if (commitsByHand && !runner.isTransactionActive && !unjoined(runner)) noteStart(undefined, true).implicit = true;
     return runner.isTransactionActive || unjoined(runner) !== undefined;
+  };
+  checkStatements(runner, source, watch, () => {
+    const transaction = unjoined(runner);
+    if (transaction) transaction.abandoned = true;
+    return transaction !== undefined;
   });
   const startWatched: Runner['startTransaction'] = async (level) => {
     const start = (): Promise<void> => startTransaction.call(runner, level);

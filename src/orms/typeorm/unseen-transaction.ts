@@ -30,3 +30,7 @@ export function noteIfUncommitted(runner: Runner, result: unknown, source: Sourc
   transaction.open = true;
   source.host()?.foreignWrite(transaction);
 }
+
+export function mayBeUncommitted(runner: Runner): boolean {
+  return found.get(runner)?.open ?? false;
+}

@@ -1,0 +1,62 @@
+import { expect } from 'chai';
+import { withLock, withLockedTransaction } from 'locked-transactional';
+import type { Pool } from 'pg';
+import type { DataSource } from 'typeorm';
+import { answerTo } from '../../support/faults/scene';
+import { Barrier, describeRaces, increment, newCounter, SERVERS } from '../../support/race';
+import type { Stack } from '../../support/stack';
+
+const ONE_CONNECTION = { dialects: SERVERS, redis: false, options: () => ({ poolSize: 1 }) };
+
+async function onOwnConnection(stack: Stack, use: (send: (sql: string) => Promise<unknown>) => Promise<unknown>) {
+  const { dataSource, pool } = stack as Stack & { dataSource?: DataSource; pool: Pool };
+  const own: { query(sql: string): Promise<unknown>; release(): unknown } =
+    dataSource?.createQueryRunner() ?? (await pool.connect());
+  return use((sql) => own.query(sql)).finally(() => own.release());
+}
+
+for (const orm of ['typeorm', 'pg']) {
+  describeRaces("a user's connection that goes back to the pool", { ...ONE_CONNECTION, orm }, (stack) => {
+    /** Takes the last step after the lock has timed out. */
+    async function cleanUpLate(key: string, steps: string[], last: string): Promise<void> {
+      const barrier = new Barrier();
+      let work: Promise<string> | undefined;
+      const use = async (send: (sql: string) => Promise<unknown>) => {
+        for (const step of steps) await send(step);
+        await barrier.pass().then(() => send(last));
+      };
+      const call = withLock(
+        { key, guard: false, timeoutMs: 500 },
+        () => (work = answerTo(onOwnConnection(stack, use))),
+      );
+      await Promise.all([barrier.reached, answerTo(call)]);
+      barrier.open();
+      expect(await work).to.equal('LockLostError');
+    }
+
+    const write = (key: string) => `UPDATE counter SET value = 9 WHERE id = '${key}'`;
+
+    it('does not pass on a transaction whose COMMIT was refused', async () => {
+      const key = await newCounter(stack);
+      await cleanUpLate(key, ['BEGIN', write(key)], 'COMMIT');
+      expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(0);
+    });
+
+    it('does not pass on a setting whose reset was refused', async () => {
+      const key = await newCounter(stack);
+      const [set, reset] =
+        stack.options.dialect === 'postgres'
+          ? ['SET search_path = nowhere', 'RESET search_path']
+          : ['SET sql_select_limit = 0', 'SET sql_select_limit = DEFAULT'];
+      await cleanUpLate(key, [set], reset);
+      expect(await stack.query(`SELECT id FROM counter WHERE id = '${key}'`)).to.have.length(1);
+    });
+
+    it('fails a locked call that has left its write uncommitted there', async () => {
+      const key = await newCounter(stack);
+      const forget = () => onOwnConnection(stack, (send) => send('BEGIN').then(() => send(write(key))));
+      expect(await answerTo(withLock({ key, guard: false }, forget))).to.equal('PropagationError');
+      expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(0);
+    });
+  });
+}
