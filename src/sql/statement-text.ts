@@ -26,6 +26,7 @@ const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const INSERTED_VALUES = /\b(?:values|set)\b.*?(?=\bon\s+conflict\b|\breturning\b|$)/is;
 const MAKES_ID = /\b(?:nextval|uuid_generate_v\d|uuidv\d)\s*(?=\()/gi;
 const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
+const TAKES_NO_SNAPSHOT = /^(?:begin|start|set|show|savepoint)\b(?!.*\b(?:snapshot|select)\b)/is;
 const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
@@ -82,6 +83,11 @@ function blockMayCommit(sql: string): boolean {
   const unquoted = sql.replace(DOLLAR_QUOTE, ';');
   const code = unquoted === sql ? sql.replace(/''?/g, (quotes) => (quotes === "'" ? ';' : "'")) : unquoted;
   return statementsIn(code).some((statement) => COMMITS_IN_BLOCK.test(statement));
+}
+
+/** For SQL that begins a transaction: whether that may have its snapshot by the end of this very text. */
+export function takesSnapshot(sql: string): boolean {
+  return !statementsIn(sql).every((statement) => TAKES_NO_SNAPSHOT.test(statement));
 }
 
 export function locksRows(sql: string): boolean {

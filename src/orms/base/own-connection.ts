@@ -11,6 +11,7 @@ import {
   isWrite,
   leavesOpen,
   locksRows,
+  takesSnapshot,
 } from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
@@ -118,7 +119,7 @@ export class OwnConnection {
     if (this.#begun) this.#begun.snapshotAt = Math.min(this.#begun.snapshotAt, performance.now());
     else if (leavesOpen(sql)) {
       const startedAt = performance.now();
-      const snapshotAt = isRead(sql) || isWrite(sql) ? startedAt : Infinity;
+      const snapshotAt = takesSnapshot(sql) ? startedAt : Infinity;
       this.#begun = { startedAt, snapshotAt, open: true, keepsSnapshot: () => this.#keepsSnapshot() };
     }
   }

@@ -3,7 +3,15 @@ import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
-import { isolationNamedIn, isRead, isWrite, leavesOpen, setsAutocommit, setsIsolation } from '../../sql/statement-text';
+import {
+  isolationNamedIn,
+  isRead,
+  isWrite,
+  leavesOpen,
+  setsAutocommit,
+  setsIsolation,
+  takesSnapshot,
+} from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
 import { checkStatements } from './autocommit';
 import type { Driver, Source } from './driver';
@@ -15,8 +23,6 @@ import { RunnerHooks } from './runner-hooks';
 
 /** What `startTransaction` sends. TypeORM 0.3.20 counts the transaction as begun before that, and later ones after. */
 const OPENING = /^(?:(?:START|BEGIN) TRANSACTION|SET TRANSACTION ISOLATION LEVEL [A-Z ]+)$/;
-
-const TAKES_SNAPSHOT = /\bconsistent\s+snapshot\b/i;
 
 const started = new WeakMap<Runner, HandStarted>();
 
@@ -102,8 +108,7 @@ export function watchRunner(runner: Runner, source: Source): void {
     const automatic = setsAutocommit(sql);
     commitsByHand = automatic === undefined ? commitsByHand : !automatic;
     const open = runner.isTransactionActive ? undefined : (leavesOpen(sql) ?? (automatic ? false : undefined));
-    if (open && !current)
-      noteStart(undefined, true).snapshotAt = TAKES_SNAPSHOT.test(sql) ? performance.now() : Infinity;
+    if (open && !current) noteStart(undefined, true).snapshotAt = takesSnapshot(sql) ? performance.now() : Infinity;
     else if (open === false && current) current.rawEnded = true;
     if (commitsByHand && !runner.isTransactionActive && !unjoined(runner)) noteStart(undefined, true).implicit = true;
     return runner.isTransactionActive || unjoined(runner) !== undefined;

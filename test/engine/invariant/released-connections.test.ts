@@ -60,3 +60,26 @@ for (const orm of ['typeorm', 'pg']) {
     });
   });
 }
+
+for (const orm of ['typeorm', 'pg']) {
+  describeRaces(
+    "a user's connection whose BEGIN shares its text",
+    { dialects: ['postgres'], redis: false, orm },
+    (stack) => {
+      it('has a snapshot that is older than a later lock, if the text has a query', async () => {
+        const key = await newCounter(stack);
+        const readAfter = (rest: string) =>
+          onOwnConnection(stack, async (send) => {
+            await send(`BEGIN ISOLATION LEVEL REPEATABLE READ; ${rest}`);
+            const read = () => send(`SELECT value FROM counter WHERE id = '${key}'`);
+            return answerTo(withLock({ key, guard: true }, read)).finally(() => send('ROLLBACK'));
+          });
+        const answers = [
+          await readAfter("SET LOCAL app.tenant = 'a'"),
+          await readAfter("SELECT set_config('app.tenant', 'a', true)"),
+        ];
+        expect(answers).to.deep.equal(['done', 'StaleSnapshotError']);
+      });
+    },
+  );
+}
