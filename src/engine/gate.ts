@@ -1,4 +1,5 @@
 import type { Completion, Connection, Mark, TransactionLink } from '../contracts/database';
+import { PropagationError } from '../errors';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
@@ -8,6 +9,10 @@ import { admitStatement, awaitFreshness } from './statement-rules';
 import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, SERVER_ROLLED_BACK } from './transaction/scope';
 import type { Transaction } from './transaction/transaction';
+
+const BACK_IN_POOL =
+  "This is the driver's connection of a transaction that has committed, and it has gone back to the pool. Await its " +
+  'statements inside the method.';
 
 const never = (): boolean => false;
 const always = (): boolean => true;
@@ -88,6 +93,14 @@ export class Gate implements TransactionLink {
 
   touch(): void {
     this.#root.transaction.touch();
+  }
+
+  admit(): void {
+    const { scope } = this;
+    if (scope.committed) throw new PropagationError(BACK_IN_POOL);
+    if (!scope.live) throw scope.endedError();
+    check(Context.current()?.reliedWithin(scope.transaction) ?? NO_GRANTS);
+    scope.noteStatement();
   }
 
   mark(): Mark {

@@ -37,6 +37,18 @@ export function runningQuery(client: PgSession): Query {
   return query?.state === 'end' || query?.state === 'error' ? undefined : query;
 }
 
+const statuses = new WeakMap<PgSession, string | undefined>();
+
+/** As of the server's last answer. An older pg does not keep that, so it is unknown until the next one. */
+export function isInTransaction(client: PgSession): boolean | undefined {
+  if (!client.getTransactionStatus && !statuses.has(client)) {
+    statuses.set(client, undefined);
+    client.connection?.prependListener('readyForQuery', ({ status }) => statuses.set(client, status));
+  }
+  const status = client.getTransactionStatus?.() ?? statuses.get(client);
+  return status ? status !== 'I' : undefined;
+}
+
 /** Before its connection is closed. A cursor would wait for the server to confirm its end, and its stream never fail. */
 export function abandonCursor(client: PgSession): void {
   const query = runningQuery(client);

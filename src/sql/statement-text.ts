@@ -25,20 +25,20 @@ const INSERT = /^insert\b/i;
 const LOOKS_AT_ROWS = /\b(?:select|update)\b/i;
 const INSERTED_VALUES = /\b(?:values|set)\b.*?(?=\bon\s+conflict\b|\breturning\b|$)/is;
 const MAKES_ID = /\b(?:nextval|uuid_generate_v\d|uuidv\d)\s*(?=\()/gi;
-const CONTROL = /^(?:begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
-const TAKES_NO_SNAPSHOT = /^(?:begin|start|set|show|savepoint)\b(?!.*\b(?:snapshot|select)\b)/is;
+const CONTROL = /^(?:xa|begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
+const TAKES_NO_SNAPSHOT = /^(?:xa|begin|start|set|show|savepoint)\b(?!.*\b(?:snapshot|select)\b)/is;
 const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
-const BEGIN = /^(?:start\s+transaction|begin(?!\s+not\s+atomic))\b/i;
+const BEGIN = /^(?:start\s+transaction|xa\s+(?:start|begin)|begin(?!\s+not\s+atomic))\b/i;
 const END =
-  /^(?:commit|end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
+  /^(?:xa\s+)?(?:commit|(?<!\s)end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
 const BOUNDARY =
   /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!.*\bto\b))\b/is;
 const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
 /** In these, BEGIN and END enclose the statements of a routine. */
 const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b|^(?:if|case|loop|while|repeat|for)\b/is;
-const COMMIT = /^commit\b/i;
+const COMMIT = /^(?:xa\s+)?commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 const SAVEPOINT_COMMAND =

@@ -1,12 +1,10 @@
 import type { Connection, Database, DatabaseHost } from '../../contracts/database';
 import { addressOf } from '../../sql/address';
 import { mysqlDialect, postgresDialect, type Dialect } from '../../sql/dialects';
-import { hasIdleClient } from '../../sql/pg-client';
-import type { SqlPool } from './driver';
 import { Hosts } from './hosts';
 import { PoolRouting } from './pool-routing';
 import { PooledConnection } from './pooled-connection';
-import { DriverSession, isConflict } from './session';
+import { DriverSession, isConflict, type BuiltInPool } from './session';
 
 const DIALECTS = { postgres: postgresDialect, mysql: mysqlDialect };
 const hostsOfPools = new WeakMap<object, Hosts>();
@@ -25,7 +23,7 @@ export class PoolAdapter<Client> implements Database {
   private readonly dialect: Dialect;
 
   constructor(
-    private readonly pool: SqlPool<Client>,
+    private readonly pool: BuiltInPool<Client>,
     private readonly guard: boolean,
   ) {
     this.resource = pool.resource;
@@ -52,7 +50,7 @@ export class PoolAdapter<Client> implements Database {
   }
 
   canBeginAtOnce(): boolean {
-    return hasIdleClient(this.resource);
+    return this.pool.hasIdleConnection?.() ?? false;
   }
 
   connect(): Promise<Connection> {

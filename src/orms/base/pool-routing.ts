@@ -2,19 +2,18 @@ import type { TransactionLink } from '../../contracts/database';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { Cancellation } from './cancellation';
-import type { SqlPool } from './driver';
 import type { Hosts } from './hosts';
 import { clientOf } from './pooled-connection';
 import type { SqlRouter, SqlTransactionOptions } from './router';
-import { watchErrors } from './session';
-import { boundaryError, effectsOf, sendInTransaction } from './statements';
+import { watchErrors, type BuiltInPool } from './session';
+import { boundaryError, effectsOf, leftInTransaction, sendInTransaction } from './statements';
 
 type Send<Client, T> = (client: Client) => PromiseLike<T>;
 
 /** Follows the transaction of the calling code, or stays with the one that it is given. */
 export class PoolRouting<Client> implements SqlRouter<Client> {
   constructor(
-    private readonly pool: SqlPool<Client>,
+    private readonly pool: BuiltInPool<Client>,
     /** Cancels the statement that a client is running. */
     readonly cancel: (client: Client) => Promise<void>,
     readonly hosts: Hosts,
@@ -73,6 +72,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
       close: ignore,
     });
     const sendAdmitted = async (client: Client, admit: () => Promise<void>): Promise<T> => {
+      if (host.isUnderLock() && (await this.pool.isLeftOpen?.(client))) throw leftInTransaction();
       await admit();
       const answer = Promise.resolve(send((running = client)));
       return (cancellation?.follow(answer) ?? answer).finally(() => (running = undefined));

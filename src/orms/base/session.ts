@@ -3,7 +3,7 @@ import { askingOutside } from '../../sql/ask';
 import type { Begun, Dialect } from '../../sql/dialects';
 import type { OutsideResult, SqlChannel, SqlResult } from '../../sql/sql-channel';
 import { ignore, type Wait } from '../../support/promises';
-import type { ErrorEmitter, SqlDriver } from './driver';
+import type { ErrorEmitter, SqlDriver, SqlPool } from './driver';
 
 /** What only the drivers that come with the library need. */
 export interface BuiltInDriver<Client> extends SqlDriver<Client> {
@@ -13,6 +13,13 @@ export interface BuiltInDriver<Client> extends SqlDriver<Client> {
   runAhead?(client: Client, statement: string): Promise<SqlResult> | undefined;
   /** See `SqlChannel.runOutside`, where `askOutside` may fall back on the pool. */
   runOutside?(client: Client, sql: string): Promise<unknown>;
+}
+
+/** What only the pools that come with the library have. */
+export interface BuiltInPool<Client> extends SqlPool<Client> {
+  hasIdleConnection?(): boolean;
+  /** Whether the connection's last user has left it in a transaction. */
+  isLeftOpen?(client: Client): Promise<boolean>;
 }
 
 /** Gives the library's own statements the ORM's log entries and error class. */

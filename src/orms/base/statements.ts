@@ -78,3 +78,11 @@ function noTransactionLeft(): PropagationError {
       'Leave the ending to the call that began the transaction.',
   );
 }
+
+/** For a statement under a lock that should commit by itself. */
+export function leftInTransaction(): PropagationError {
+  return new PropagationError(
+    'The pool gave this statement a connection on which it would be part of a transaction that nobody commits. End ' +
+      'every transaction before its connection is released, and on MySQL leave autocommit on. Or use withTransaction().',
+  );
+}

@@ -1,10 +1,12 @@
+import { hasIdleClient, isInTransaction, sendTogether } from '../../sql/pg-client';
+import { PING } from '../../sql/postgres-sql';
 import { hasMethods } from '../../support/check-options';
 import { ignore } from '../../support/promises';
 import type { SqlPool } from '../base/driver';
 import { nodePostgres } from '../base/node-postgres';
 import { guardOption } from '../base/options';
 import { PoolAdapter } from '../base/pool-adapter';
-import { watchErrors } from '../base/session';
+import { watchErrors, type BuiltInPool } from '../base/session';
 import { checkedClient, joinedClient, queryThrough } from './clients';
 import { withCallback, type Method, type PgClient } from './query-call';
 
@@ -14,7 +16,7 @@ export interface Pool extends Record<'query' | 'connect', Method> {
 }
 
 /** `prepare` is for an ORM that sets up each connection before it is used. */
-export type PgPool = SqlPool<PgClient> & { readonly prepare: ((client: PgClient) => Promise<unknown>)[] };
+export type PgPool = BuiltInPool<PgClient> & { readonly prepare: ((client: PgClient) => Promise<unknown>)[] };
 
 const pools = new WeakMap<object, PgPool>();
 
@@ -64,6 +66,12 @@ function libraryPool(pool: Pool): PgPool {
     connect: () => (prepare.length > 0 ? connect().then(prepared) : connect()),
     release: (client, destroy) => void client.release(destroy),
     events: (client) => client,
+    hasIdleConnection: () => hasIdleClient(pool),
+    async isLeftOpen(client) {
+      // The COMMIT of its last user may still be on its way.
+      if (isInTransaction(client) !== false) await sendTogether(client, [PING]);
+      return isInTransaction(client) === true;
+    },
   };
 }
 

@@ -1,4 +1,5 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
+import { keepsSnapshot as keepsOneSnapshot, toIsolation } from '../../sql/postgres-settings';
 import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
@@ -12,6 +13,7 @@ import { routeTransactions } from './transaction-calls';
 
 /** Tells an extension, such as one for read replicas, to leave the query alone. Its transaction is settled after that. */
 const CURRENT: TransactionRef = { kind: 'itx', id: 'current' };
+const SHOW_ISOLATION = 'SHOW transaction_isolation';
 const READS = /^(find|aggregate|count|groupBy)/;
 /** Prisma's own, begun while no configuration used the client. */
 const FOREIGN = { startedAt: -Infinity, open: true };
@@ -101,8 +103,19 @@ export class Routing {
     if (link) return this.sendIn(link, request, send);
     if (!ref) return this.sendOutside(request, send);
     if (ref.own || ref.kind === 'batch' || !this.host?.isUnderLock()) return send(request);
-    if (writes(request)) this.host.foreignWrite(FOREIGN);
-    return this.host.autocommit(statementOf(request, this.client, send));
+    return this.sendInForeign(this.host, ref, request, send);
+  }
+
+  private async sendInForeign(host: DatabaseHost, ref: TransactionRef, request: Request, send: Send): Promise<unknown> {
+    if (writes(request)) host.foreignWrite(FOREIGN);
+    const keepsSnapshot = async (): Promise<boolean> => {
+      // MySQL does not tell the level of an open transaction.
+      if (this.client._activeProvider !== 'postgresql') return true;
+      const [row] = await this.client.$queryRawInternal({ ...ref, own: true }, '$queryRawUnsafe', [SHOW_ISOLATION]);
+      return keepsOneSnapshot(toIsolation(row?.transaction_isolation));
+    };
+    if (reads(request, this.client)) await host.foreignRead({ snapshotAt: -Infinity, keepsSnapshot });
+    return host.autocommit(statementOf(request, this.client, send));
   }
 
   private sendIn(link: TransactionLink, request: Request, send: Send): Promise<unknown> {
@@ -138,7 +151,7 @@ export class Routing {
     const movable = text === undefined || fitsInTransaction(text);
     const sendIn = movable ? (link: TransactionLink) => this.sendIn(link, request, sendNow) : undefined;
     const statement = statementOf(request, this.client, sendNow);
-    const sending = this.stoppable(request, sendNow) ?? {
+    const sending = (movable ? undefined : this.stoppable(request, sendNow)) ?? {
       // Where the library owns no connection, a transaction costs many round trips, or has a time limit.
       unstoppable: this.driver.borrow !== undefined,
       send: (admit) => this.inTurn(() => statement.send(admit)),

@@ -1,14 +1,16 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import { fitsInTransaction, isRollback } from '../../sql/statement-text';
+import type { DatabaseHost } from '../../contracts/database';
+import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text';
 import { deferred } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
-import { asRunner, BY_LIBRARY, linkOf, runnerOf, type Runner } from './runner';
-import { mayBeUncommitted, noteIfUncommitted } from './unseen-transaction';
+import { refuseReplica } from './replica';
+import { asRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
+import { admitOnPooled, distrustConnection, UnseenTransaction } from './unseen-transaction';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
 const temporary = new WeakSet<Runner>();
@@ -61,6 +63,14 @@ export function checkStatements(
     if (!temporary.has(runner)) state = 'refused';
     throw error;
   };
+  const { status } = source.driver;
+  let unseen: UnseenTransaction | undefined;
+  const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
+    if (isRead(sql)) await refuseReplica(runner, host);
+    if (inTransaction || !status || runner.isReleased) return;
+    if (temporary.has(runner)) await admitOnPooled(runner, status, sql);
+    else await (unseen ??= new UnseenTransaction(runner, status)).admit(sql, host);
+  };
   const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     if (linkOf(runner)) return send();
     const inTransaction = watch(sql);
@@ -79,11 +89,12 @@ export function checkStatements(
       mayLandAfter: () => cancellation?.unanswered ?? false,
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
+        if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
         await admit();
         admitted = true;
         if (!cancellation) return send();
         const result = await cancellation.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner));
-        if (sendOn && !temporary.has(runner)) noteIfUncommitted(runner, result, source);
+        unseen?.noteWrite(sendOn && result, host);
         return result;
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
@@ -98,20 +109,25 @@ export function checkStatements(
         (other) => other.query(...args),
       ),
     release() {
-      const { databaseConnection } = runner as { databaseConnection?: unknown };
-      const isPooled = databaseConnection && !runner.isReleased && !source.driver.singleConnection;
-      // TypeORM does not roll back, and the connection's next user would commit what is open, with no key.
-      if (isPooled && state !== 'unchecked' && (abandon() || mayBeUncommitted(runner) || state === 'refused')) {
-        source.driver.open(runner, undefined).destroy?.();
-      }
-      return release.call(runner);
+      if (!clientOf(runner) || runner.isReleased || source.driver.singleConnection) return release.call(runner);
+      const leftOpen = abandon();
+      if (leftOpen || !temporary.has(runner)) distrustConnection(runner);
+      const giveBack = (unfit: boolean): Promise<void> => {
+        // TypeORM does not roll back, and the connection's next user would commit what is open, with no key.
+        if (unfit && !runner.isReleased) source.driver.open(runner, undefined).destroy?.();
+        return release.call(runner);
+      };
+      const unfit = state === 'refused' || (leftOpen && state === 'checked');
+      return unseen?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
     },
     connect(by?: symbol) {
-      const spare =
-        by === BY_LIBRARY || isConnected(runner) || temporary.has(runner)
-          ? undefined
-          : hostOf()?.awaitSpareConnection?.();
-      return spare ? spare.then(() => connect.call(runner)) : connect.call(runner);
+      const host = by === BY_LIBRARY || isConnected(runner) || temporary.has(runner) ? undefined : hostOf();
+      const spare = host?.awaitSpareConnection?.();
+      const connected = spare ? spare.then(() => connect.call(runner)) : connect.call(runner);
+      // A transaction that the user now begins through the driver is younger than the lock.
+      return host?.isUnderLock()
+        ? connected.then((client) => admitOnSession('', false, host).then(() => client))
+        : connected;
     },
     stream: (...args) => checked(args[0], async () => emitUnderReadersLock(await stream.apply(runner, args), hostOf)),
   });

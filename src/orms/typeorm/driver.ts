@@ -12,15 +12,27 @@ export interface Driver {
   readonly usesRunner?: boolean;
   /** Whether a connection answers other statements while a stream is open. */
   readonly interleavesStreams?: boolean;
+  readonly status?: StatusReader;
   /** See `Database.identity`. */
   identity?(): string | null;
   /** A runner for one transaction, with its connection. */
   connect(): Promise<Runner>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
-  /** If the server's answer shows that the runner is in a transaction: the function that asks whether it still is. */
-  leftInTransaction?(runner: Runner, result: unknown): (() => Promise<boolean>) | undefined;
   isConflict(error: unknown): boolean;
+}
+
+/**
+ * With `autocommit` and `manual` it has no transaction, but with `manual` its next statement begins one. With `open` and
+ * `snapshot` it has one, whose reads with `snapshot` may miss what has been committed since.
+ */
+export type SessionStatus = 'autocommit' | 'manual' | 'open' | 'snapshot';
+
+/** Finds out whether the session of a connected runner is in a transaction. */
+export interface StatusReader {
+  /** By the server's last answer, which on MySQL must be given. */
+  seemsOpen(runner: Runner, result?: unknown): boolean;
+  ask(runner: Runner): Promise<SessionStatus>;
 }
 
 /** A DataSource's driver, and its newest configuration. */

@@ -9,6 +9,7 @@ import { emitUnderReadersLock } from '../base/row-events';
 import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
+import { withCheck } from './driver-connection';
 import { listen } from './listeners';
 import { asRunner, hasPass, withPass, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
@@ -70,10 +71,21 @@ export function gatedMethods(
     }
     throw error;
   };
+  // TypeORM asks for the connection as the first step of each statement, and any other request is the user's.
+  let sending = false;
+  const asTypeorm = <T>(send: () => T): T => {
+    sending = true;
+    try {
+      return send();
+    } finally {
+      sending = false;
+    }
+  };
   const noteEnd = (sent: Promise<void>): Promise<void> => sent.finally(() => work.afterwards?.noteIfEnded());
   return {
     query(sql, parameters, structured) {
-      const send = (): Promise<unknown> => work.afterStreams(() => query.call(runner, sql, parameters, structured));
+      const send = (): Promise<unknown> =>
+        work.afterStreams(() => asTypeorm(() => query.call(runner, sql, parameters, structured)));
       if (work.afterwards?.abandoned) return Promise.reject(abandonedError());
       if (hasPass(runner)) return send().catch(failPastGate);
       const outside = (): Promise<unknown> =>
@@ -90,7 +102,12 @@ export function gatedMethods(
       link.statement(
         async () =>
           work
-            .addStream(emitUnderReadersLock(await work.afterStreams(() => stream.apply(runner, args)), source.host))
+            .addStream(
+              emitUnderReadersLock(
+                await work.afterStreams(() => asTypeorm(() => stream.apply(runner, args))),
+                source.host,
+              ),
+            )
             .on(errorMonitor, (error) => link.failedLate?.(error)),
         refuseLateStream,
         () => isWrite(args[0]),
@@ -126,9 +143,11 @@ export function gatedMethods(
       await leaveSavepoint(rollbackTransaction, (mark) => mark());
     },
     connect() {
-      // Statements on the driver's own connection pass no gate.
-      if (!hasPass(runner)) link.touch?.();
-      return connect.call(runner);
+      if (sending || hasPass(runner)) return connect.call(runner);
+      link.touch?.();
+      // The user's own runner outlives the transaction, and so may its connection.
+      if (ending || !source.driver.status) return connect.call(runner);
+      return connect.call(runner).then((client: object) => withCheck(client, () => hasPass(runner) || link.admit?.()));
     },
     release: async () => ending?.release(),
   };

@@ -15,7 +15,7 @@ import {
 import { deferred } from '../../support/promises';
 import { checkStatements } from './autocommit';
 import type { Driver, Source } from './driver';
-import { onNextUse } from './next-use';
+import { onNextUse } from './driver-connection';
 import { forbidReplay } from './replay';
 import { asRunner, defaultIsolation, linkOf, type Runner } from './runner';
 import { RunnerConnection } from './runner-connection';
@@ -61,6 +61,11 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   noteStatement(): void {
     this.snapshotAt = Math.min(this.snapshotAt, performance.now());
+  }
+
+  /** Call it once BEGIN has been answered. */
+  watchDriver(): void {
+    if (!this.driver.singleConnection) onNextUse(this.runner, () => this.noteStatement());
   }
 
   async keepsSnapshot(): Promise<boolean> {
@@ -118,6 +123,13 @@ export function watchRunner(runner: Runner, source: Source): void {
     if (transaction) transaction.abandoned = true;
     return transaction !== undefined;
   });
+  const { query } = runner;
+  const queryWatched: Runner['query'] = (...args) => {
+    const before = started.get(runner);
+    const answer = query.apply(runner, args);
+    const begun = started.get(runner);
+    return begun && begun !== before ? answer.then((result) => (begun.watchDriver(), result)) : answer;
+  };
   const startWatched: Runner['startTransaction'] = async (level) => {
     const start = (): Promise<void> => startTransaction.call(runner, level);
     if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(start) : start();
@@ -125,9 +137,9 @@ export function watchRunner(runner: Runner, source: Source): void {
     hooks?.begin();
     transaction.starting = true;
     await start().finally(() => (transaction.starting = false));
-    if (!source.driver.singleConnection) onNextUse(runner, () => transaction.noteStatement());
+    transaction.watchDriver();
   };
-  Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched });
+  Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched, query: queryWatched });
 }
 
 function watchTransactions(runner: Runner, hostOf: Source['host']): void {

@@ -2,14 +2,13 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { mysqlDialect } from '../../sql/dialects';
 import type { MysqlHints } from '../../sql/mysql-guards';
-import { isOpen } from '../../sql/mysql-procedures';
-import { mysqlResult, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
+import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
-import { connected, gatedRunner, type Driver } from './driver';
+import { connected, gatedRunner, type Driver, type StatusReader } from './driver';
 import { logged } from './logged';
-import type { Runner } from './runner';
+import { clientOf } from './runner';
 
 /** A pooled connection of mysql2, or of mysql. */
 interface MysqlClient extends EventEmitter {
@@ -20,18 +19,35 @@ interface MysqlClient extends EventEmitter {
 }
 
 const IN_TRANSACTION = 1;
+const AUTOCOMMIT = 2;
 
-function clientOf(runner: Runner): MysqlClient {
-  return (runner as Runner & { databaseConnection: MysqlClient }).databaseConnection;
-}
-
-function send(client: MysqlClient, sql: string): Promise<SqlResult> {
+function query(client: MysqlClient, sql: string): Promise<unknown> {
   return new Promise((resolve, reject) => {
     client.query({ sql, rowsAsArray: false, nestTables: false }, (error, rows) =>
-      error ? reject(error) : resolve(mysqlResult(rows)),
+      error ? reject(error) : resolve(rows),
     );
   });
 }
+
+function send(client: MysqlClient, sql: string): Promise<SqlResult> {
+  return query(client, sql).then(mysqlResult);
+}
+
+function flagsOf(result: unknown): number | undefined {
+  const { raw = result } = Object(result) as { raw?: unknown };
+  // A procedure, or several statements, give a list that ends in the last summary.
+  return (Object(Array.isArray(raw) ? raw.at(-1) : raw) as { serverStatus?: number }).serverStatus;
+}
+
+const status: StatusReader = {
+  // Rows, as those of RETURNING, come with no flags.
+  seemsOpen: (_runner, result) => result !== undefined && Boolean((flagsOf(result) ?? IN_TRANSACTION) & IN_TRANSACTION),
+  async ask(runner) {
+    const flags = flagsOf(await query(clientOf(runner), 'DO 0')) ?? 0;
+    // The server does not tell the level of an open transaction.
+    return flags & IN_TRANSACTION ? 'snapshot' : flags & AUTOCOMMIT ? 'autocommit' : 'manual';
+  },
+};
 
 /** The pool may be full of the very work that this is about. */
 function connectOutsidePool(client: MysqlClient): MysqlClient {
@@ -60,16 +76,10 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     hasGuard: true,
     identity: () => dialect.identity ?? null,
     connect: () => connected(gatedRunner(dataSource)),
-    leftInTransaction(runner, result) {
-      const { raw = result } = Object(result) as { raw?: unknown };
-      // A procedure, or several statements, give a list that ends in the last summary.
-      const { serverStatus = 0 } = Object(Array.isArray(raw) ? raw.at(-1) : raw) as { serverStatus?: number };
-      const channel = (): SqlChannel => new DriverSession(dialect, mysql2, clientOf(runner));
-      return serverStatus & IN_TRANSACTION ? () => isOpen(channel()) : undefined;
-    },
+    status,
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
-      const client = clientOf(runner);
+      const client = clientOf<MysqlClient>(runner);
       hints.database ??= client.config.database;
       const session = new DriverSession(dialect, mysql2, client, logged(dataSource, runner), begun);
       const { control, codeOf } = session;

@@ -2,12 +2,12 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { postgresDialect } from '../../sql/dialects';
 import type { PoolSettings } from '../../sql/pg-cancel';
-import { abandonCursor, type PgSession } from '../../sql/pg-client';
+import { abandonCursor, isInTransaction, runningQuery, type PgSession } from '../../sql/pg-client';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
 import { connected, gatedRunner, type Driver, type Session } from './driver';
 import { logged } from './logged';
-import type { Runner } from './runner';
+import { clientOf, type Runner } from './runner';
 
 type PgClient = PgSession & EventEmitter;
 
@@ -19,10 +19,14 @@ export function postgresDriver(dataSource: DataSource): Driver {
   return {
     hasGuard: true,
     connect: () => connected(gatedRunner(dataSource)),
-    leftInTransaction(runner) {
-      const client = (runner as PostgresRunner).databaseConnection;
-      const isOpen = (): boolean => client.getTransactionStatus?.() === 'T';
-      return isOpen() ? async () => isOpen() : undefined;
+    status: {
+      seemsOpen: (runner) => isInTransaction(clientOf(runner)) === true,
+      async ask(runner) {
+        const client = clientOf<PgClient>(runner);
+        if (isInTransaction(client) === false && !runningQuery(client)) return 'autocommit';
+        const keepsSnapshot = await new DriverSession(dialect, driver, client).control.keepsSnapshot();
+        return isInTransaction(client) ? (keepsSnapshot ? 'snapshot' : 'open') : 'autocommit';
+      },
     },
     isConflict: (error) => isConflict(dialect, driver, error),
     open(given, begun) {

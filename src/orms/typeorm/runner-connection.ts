@@ -5,7 +5,7 @@ import { ignore } from '../../support/promises';
 import type { Session, Source } from './driver';
 import { gatedMethods, hasSubscriber, type Ending } from './gated-methods';
 import { listen } from './listeners';
-import { asRunner, override, setLink, withPass, type Runner } from './runner';
+import { asRunner, clientOf, override, setLink, withPass, type Runner } from './runner';
 import { UnfinishedWork } from './unfinished-work';
 
 const EVENTS = {
@@ -63,7 +63,7 @@ export class RunnerConnection implements Connection {
   get successor(): (() => Promise<Connection>) | undefined {
     if (this.ending) return undefined;
     return async () => {
-      const client: unknown = await this.runner.connect();
+      const client = clientOf(this.runner);
       const next = asRunner(this.dataSource.createQueryRunner('master'));
       Object.assign(next, { databaseConnection: client, connect: () => Promise.resolve(client) });
       return new RunnerConnection(this.dataSource, this.source, next, this.pooled);

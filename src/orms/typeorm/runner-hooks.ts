@@ -4,7 +4,7 @@ import { LATE_WORK_MS } from '../../support/limits';
 import { ignore, isThenable, settlesWithin } from '../../support/promises';
 import type { Source } from './driver';
 import { listen } from './listeners';
-import { linkOf, type Runner } from './runner';
+import { clientOf, linkOf, type Runner } from './runner';
 
 type RunHooks = ReturnType<OrmHooks['end']>;
 
@@ -149,9 +149,7 @@ export class RunnerHooks {
   private classify(error: unknown): Fault {
     const { runner, source } = this;
     // A runner that never got a connection has sent nothing.
-    if (!source.driver.singleConnection && !(runner as { databaseConnection?: unknown }).databaseConnection) {
-      return 'refused';
-    }
+    if (!source.driver.singleConnection && !clientOf(runner)) return 'refused';
     return source.driver.open(runner, undefined).control.classify(error);
   }
 

@@ -21,6 +21,11 @@ export function asQueryRunner(runner: Runner): QueryRunner {
   return runner as unknown as QueryRunner;
 }
 
+/** The driver's own connection, once the runner has one. */
+export function clientOf<Client = object | undefined>(runner: Runner): Client {
+  return (runner as Runner & { databaseConnection: Client }).databaseConnection;
+}
+
 export function defaultIsolation({ options }: DataSource): Isolation | undefined {
   return (options as { isolationLevel?: Isolation }).isolationLevel;
 }

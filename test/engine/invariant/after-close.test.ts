@@ -1,12 +1,7 @@
 import { expect } from 'chai';
-import { withLock, withLockedTransaction } from 'locked-transactional';
 import { Barrier, describeRaces, failureOf, incrementIn, newCounter, SERVERS } from '../../support/race';
 import { openStack, type Stack } from '../../support/stack';
-
-const HOLDERS: Record<string, (key: string, method: () => Promise<unknown>) => Promise<unknown>> = {
-  'a lock': (key, method) => withLock({ key, guard: true }, method),
-  'a locked transaction': withLockedTransaction,
-};
+import { HOLDERS } from './support/holders';
 
 const WRITES: Record<string, (stack: Stack, key: string) => Promise<unknown>> = {
   'a statement': ({ rows }, key) => rows.update(key, 9),

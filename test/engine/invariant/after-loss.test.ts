@@ -1,12 +1,8 @@
 import { expect } from 'chai';
-import { afterRollback, current, withLock, withLockedTransaction } from 'locked-transactional';
+import { afterRollback, current, withLockedTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, newCounter, SERVERS, until } from '../../support/race';
-
-const HOLDERS: Record<string, (key: string, method: () => Promise<unknown>) => Promise<unknown>> = {
-  'a lock': (key, method) => withLock({ key, guard: true }, method),
-  'a locked transaction': withLockedTransaction,
-};
+import { HOLDERS } from './support/holders';
 
 describeRaces('a method that has been evicted', { dialects: SERVERS, redis: false }, (stack) => {
   for (const [holder, hold] of Object.entries(HOLDERS)) {

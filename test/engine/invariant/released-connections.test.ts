@@ -1,19 +1,10 @@
 import { expect } from 'chai';
 import { withLock, withLockedTransaction } from 'locked-transactional';
-import type { Pool } from 'pg';
-import type { DataSource } from 'typeorm';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, SERVERS } from '../../support/race';
-import type { Stack } from '../../support/stack';
+import { onOwnConnection, type Own } from './support/own-connection';
 
 const ONE_CONNECTION = { dialects: SERVERS, redis: false, options: () => ({ poolSize: 1 }) };
-
-async function onOwnConnection(stack: Stack, use: (send: (sql: string) => Promise<unknown>) => Promise<unknown>) {
-  const { dataSource, pool } = stack as Stack & { dataSource?: DataSource; pool: Pool };
-  const own: { query(sql: string): Promise<unknown>; release(): unknown } =
-    dataSource?.createQueryRunner() ?? (await pool.connect());
-  return use((sql) => own.query(sql)).finally(() => own.release());
-}
 
 for (const orm of ['typeorm', 'pg']) {
   describeRaces("a user's connection that goes back to the pool", { ...ONE_CONNECTION, orm }, (stack) => {
@@ -21,9 +12,9 @@ for (const orm of ['typeorm', 'pg']) {
     async function cleanUpLate(key: string, steps: string[], last: string): Promise<void> {
       const barrier = new Barrier();
       let work: Promise<string> | undefined;
-      const use = async (send: (sql: string) => Promise<unknown>) => {
-        for (const step of steps) await send(step);
-        await barrier.pass().then(() => send(last));
+      const use = async (own: Own) => {
+        for (const step of steps) await own.query(step);
+        await barrier.pass().then(() => own.query(last));
       };
       const call = withLock(
         { key, guard: false, timeoutMs: 500 },
@@ -54,7 +45,7 @@ for (const orm of ['typeorm', 'pg']) {
 
     it('fails a locked call that has left its write uncommitted there', async () => {
       const key = await newCounter(stack);
-      const forget = () => onOwnConnection(stack, (send) => send('BEGIN').then(() => send(write(key))));
+      const forget = () => onOwnConnection(stack, (own) => own.query('BEGIN').then(() => own.query(write(key))));
       expect(await answerTo(withLock({ key, guard: false }, forget))).to.equal('PropagationError');
       expect(await withLockedTransaction(key, () => increment(stack, key))).to.equal(0);
     });
@@ -69,10 +60,10 @@ for (const orm of ['typeorm', 'pg']) {
       it('has a snapshot that is older than a later lock, if the text has a query', async () => {
         const key = await newCounter(stack);
         const readAfter = (rest: string) =>
-          onOwnConnection(stack, async (send) => {
-            await send(`BEGIN ISOLATION LEVEL REPEATABLE READ; ${rest}`);
-            const read = () => send(`SELECT value FROM counter WHERE id = '${key}'`);
-            return answerTo(withLock({ key, guard: true }, read)).finally(() => send('ROLLBACK'));
+          onOwnConnection(stack, async (own) => {
+            await own.query(`BEGIN ISOLATION LEVEL REPEATABLE READ; ${rest}`);
+            const read = () => own.query(`SELECT value FROM counter WHERE id = '${key}'`);
+            return answerTo(withLock({ key, guard: true }, read)).finally(() => own.query('ROLLBACK'));
           });
         const answers = [
           await readAfter("SET LOCAL app.tenant = 'a'"),

@@ -2,23 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { expect } from 'chai';
 import { current, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
-import type { Pool, PoolClient } from 'pg';
 import QueryStream from 'pg-query-stream';
-import type { DataSource, QueryRunner } from 'typeorm';
 import { Barrier, describeRaces, failureOf, increment, newCounter, SERVERS, until } from '../../support/race';
 import type { Stack } from '../../support/stack';
-
-type Own = QueryRunner & PoolClient;
+import { onOwnConnection, type Own } from './support/own-connection';
 
 const POOL_SIZE = 4;
 
 const add = (id: string) => `UPDATE counter SET value = value + 1 WHERE id = '${id}'`;
-
-async function onOwnConnection(stack: Stack, use: (own: Own) => Promise<unknown>): Promise<unknown> {
-  const { dataSource, pool } = stack as Stack & { dataSource?: DataSource; pool: Pool };
-  const own = (dataSource ? dataSource.createQueryRunner() : await pool.connect()) as Own;
-  return use(own).finally(() => own.release());
-}
 
 /** Runs the test while a transaction has the row. */
 async function whileBlocked(stack: Stack, id: string, test: () => Promise<void>): Promise<void> {

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { afterCommit, detach, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { answerTo } from '../../support/faults/scene';
 import { createClient } from '../../support/prisma/client';
 import { queued } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
@@ -131,6 +132,17 @@ describePrisma('$transaction', (scene) => {
     const work = (tx: Prisma) => (scene.use(client), withLockedTransaction(key, () => tx.counter.create(row(key))));
     expect((await failureOf(client.$transaction(work, { timeout: 30_000 }))).name).to.equal('PropagationError');
     expect(await scene.isStored(key)).to.equal(false);
+  });
+
+  it('refuses a locked read there, unless it is known to be fresh', async () => {
+    const readAt = (isolationLevel: string) => {
+      const client = createClient(scene.options);
+      const work = (tx: Prisma) => (scene.use(client), withLockedTransaction(uniqueKey(), () => tx.counter.count()));
+      return answerTo(client.$transaction(work, { timeout: 30_000, isolationLevel }));
+    };
+    const isTold = scene.options.dialect === 'postgres';
+    expect(await readAt('Serializable')).to.equal('StaleSnapshotError');
+    if (isTold) expect(await readAt('ReadCommitted')).to.equal('done');
   });
 });
 

@@ -3,6 +3,7 @@ import { expect } from 'chai';
 import { afterCommit, configure, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { typeormDatabase } from 'locked-transactional/typeorm';
 import type { MigrationInterface, QueryRunner } from 'typeorm';
+import { answerTo } from '../../support/faults/scene';
 import { databaseUrl } from '../../support/stack';
 import { DIALECTS, failureOf, isLocked, newDataSource, openApp, refuse, useApp, type App } from './app';
 import { Author } from './entities';
@@ -101,5 +102,15 @@ describe('read replicas on postgres', () => {
     expect(await withTransaction({ readOnly: true }, where)).to.not.equal(replica);
     expect(await withLockedTransaction('key', () => app.add('a').then(app.names))).to.deep.equal(['a']);
     expect(await where()).to.equal(replica);
+  });
+
+  it("refuses a locked read on a runner that was made for the replica, but not on the primary's", async () => {
+    const runners = (['slave', 'master'] as const).map((mode) => app.dataSource.createQueryRunner(mode));
+    const answers = [];
+    for (const runner of runners) {
+      answers.push(await answerTo(withLockedTransaction('key', () => runner.query('SELECT 1'))));
+      await runner.release();
+    }
+    expect(answers).to.deep.equal(['StaleSnapshotError', 'done']);
   });
 });
