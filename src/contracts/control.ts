@@ -70,7 +70,7 @@ export interface TransactionControl {
   isolation(): Promise<Isolation>;
   /** Whether a read after a new guard could miss what was committed before it. */
   keepsSnapshot(): Promise<boolean>;
-  /** The user's next statement sets a level, of the transaction or of the session. */
+  /** The user's next statement may set a level, of the transaction or of the session. */
   beforeIsolationIsSet?(): Promise<unknown>;
   /** Sends the user's statement, and finds out whether it has ended the transaction. After a rollback it rejects. */
   watch?<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T>;

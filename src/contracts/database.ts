@@ -161,6 +161,8 @@ export interface Mark {
   release?(): void;
   /** Call this instead after a rollback that keeps the savepoint. */
   rewind?(): void;
+  /** Whether it has gone with a savepoint of the library around it. */
+  hasGone?(): boolean;
 }
 
 /** A transaction, as an adapter sees it. */
@@ -177,6 +179,8 @@ export interface TransactionLink {
     writes?: () => boolean,
     reads?: () => boolean,
   ): Promise<T>;
+  /** Whether any code in it has relied on a key. */
+  hasKeys?(): boolean;
   /** Where several calls share the transaction, as in a batch: an object that stands for the calling code's. */
   member?(): object | undefined;
   /** The connection has broken. */

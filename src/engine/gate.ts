@@ -75,6 +75,10 @@ export class Gate implements TransactionLink {
     return this.statement(send, () => Promise.reject(this.scope.endedError()), always, never, takesSnapshot);
   }
 
+  hasKeys(): boolean {
+    return this.#root.transaction.relied.length > 0;
+  }
+
   member(): Scope | undefined {
     const { outermost } = this.scope;
     return outermost === this.#root ? undefined : outermost;
@@ -122,7 +126,7 @@ export class Gate implements TransactionLink {
       throw error;
     }
     scope.noteStatement(takesSnapshot);
-    this.#handSet?.noteStatement(context);
+    this.#handSet?.noteStatement(context, scope.innermost);
     const sentAt = performance.now();
     session.noteUse(true);
     const answered = (result: T): T => {

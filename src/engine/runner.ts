@@ -83,10 +83,10 @@ function runWithin(call: Call, action: Action, around: Scope | undefined): Promi
   return action === 'savepoint' ? joinInSavepoint(call, around) : join(call, around);
 }
 
-/** The scope that the call is made in: that of the transaction it was given, or else the chain's. */
+/** The scope that the call is made in: that of the transaction it was given, unless that has committed, or else the chain's. */
 export function scopeAround(plan: CallPlan, caller: Context | undefined): Scope | undefined {
   const given = (plan.findTransaction?.() as Gate | undefined)?.scope.effective;
-  if (given) return given.committed ? undefined : given;
+  if (given && !given.committed) return given;
   const scope = caller?.scopeOf(plan.configuration.database.resource);
   if (plan.propagation || scope?.live) return scope;
   // A lock alone starts no transaction, and lasts as long as whichever one it is taken in.

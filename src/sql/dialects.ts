@@ -14,6 +14,8 @@ const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$/;
 export interface Begun {
   /** The level that it named, if it did. */
   readonly isolation: Isolation | undefined;
+  /** Whether SQL or a procedure may have begun another in its place. */
+  readonly mayHaveRestarted?: boolean | undefined;
 }
 
 /** One database's SQL and behaviour, with what the transactions of one pool have learned of it. */
@@ -67,6 +69,7 @@ export function mysqlDialect(hints: MysqlHints = {}): Dialect<MysqlControl> {
     },
     isConflict: isMysqlConflict,
     cancel: (sessionId) => `KILL QUERY ${sessionId}`,
-    control: (channel, begun) => new MysqlControl(channel, hints, begun !== undefined, begun?.isolation),
+    control: (channel, begun) =>
+      new MysqlControl(channel, hints, begun !== undefined, begun?.isolation, begun?.mayHaveRestarted),
   };
 }

@@ -8,6 +8,7 @@ import type {
 } from '../contracts/control';
 import type { GuardInspector, NamedGuard } from '../contracts/inspector';
 import type { ResultTable, TableName } from '../contracts/result-table';
+import { ignore } from '../support/promises';
 import { askingOutside, channelOutside } from './ask';
 import { hasEnded, isBlocking } from './mysql-activity';
 import { classify, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
@@ -38,6 +39,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     private open = false,
     /** The level that it named then, which the server does not tell. */
     private level?: Isolation,
+    private readonly mayHaveRestarted = false,
   ) {
     super(sql);
     this.guards = new MysqlGuards(sql, hints);
@@ -76,6 +78,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   async keepsSnapshot(): Promise<boolean> {
+    // The server does not tell the level of a transaction that the user's SQL has begun in place of this one.
+    if ((this.mayHaveRestarted || this.committedEarly) && !this.procedures?.leftNoTransaction) return true;
     return !(await this.isolation()).startsWith('READ ');
   }
 
@@ -102,14 +106,12 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   async commit(): Promise<boolean> {
-    await this.sql.run(['COMMIT']);
-    this.open = false;
+    await this.end('COMMIT');
     return true;
   }
 
   async rollback(): Promise<void> {
-    if (this.open) await this.sql.run(['ROLLBACK']);
-    this.open = false;
+    if (this.open) await this.end('ROLLBACK');
   }
 
   cleanUp(): Promise<void> | undefined {
@@ -187,6 +189,13 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   provesRollback(error: unknown): boolean {
     return provesRollback(this.sql.codeOf(error));
+  }
+
+  /** With completion_type CHAIN, the server begins another transaction, which the connection's next user would get. */
+  private async end(how: 'COMMIT' | 'ROLLBACK'): Promise<void> {
+    const { inTransaction } = await this.sql.run([how]);
+    this.open = false;
+    if (inTransaction) await this.sql.run(['ROLLBACK AND NO CHAIN']).catch(ignore);
   }
 
   private wentWithCommit(error: unknown): boolean {

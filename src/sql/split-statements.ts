@@ -14,7 +14,7 @@ const COMMENT_EDGE = /\/\*|\*\//g;
 const MAY_NEST = /\/\*.*\/\*/s;
 const RUNS_COMMENT = /\/\*M?!/;
 
-/** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name. */
+/** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name, as in `replace`. */
 export function statementsIn(sql: string, name = ' '): string[] {
   const quotings = sql.includes('\\') ? [STANDARD, WITH_ESCAPES] : [STANDARD];
   const nestings = MAY_NEST.test(sql) ? [false, true] : [false];
@@ -37,7 +37,7 @@ function withoutNoise(sql: string, pattern: RegExp, nests: boolean, name: string
     const [text] = found;
     const end = text === '/*' ? endOfComment(sql, pattern.lastIndex, nests) : pattern.lastIndex;
     if (end === undefined) break;
-    code += sql.slice(from, found.index) + (/^["`]/.test(text) ? name : ' ');
+    code += sql.slice(from, found.index) + (/^["`]/.test(text) ? text.replace(/^.*$/s, name) : ' ');
     from = end;
   }
   return code + sql.slice(from);

@@ -4,12 +4,18 @@ export interface SqlResult {
   readonly command?: string | undefined;
   /** On MySQL, which has no RETURNING. */
   readonly affectedRows?: number | undefined;
+  /** On MySQL: whether the server says that a transaction is open. */
+  readonly inTransaction?: boolean | undefined;
 }
 
+/** One of MySQL's status flags. */
+export const IN_TRANSACTION = 1;
+
 /** The reply of a MySQL driver: a list of rows, or a summary. */
-export function mysqlResult(reply: unknown): SqlResult {
+export function mysqlResult(reply: unknown, flags?: number): SqlResult {
   if (Array.isArray(reply)) return { rows: reply };
-  return { rows: [], affectedRows: Number((reply as SqlResult | undefined)?.affectedRows) };
+  const { affectedRows, serverStatus = flags ?? 0 } = Object(reply) as { affectedRows?: number; serverStatus?: number };
+  return { rows: [], affectedRows: Number(affectedRows), inTransaction: Boolean(serverStatus & IN_TRANSACTION) };
 }
 
 /** For a driver that must be told beforehand. The library's statements on its table name a column `answer`. */

@@ -42,7 +42,7 @@ const COMMIT = /^(?:xa\s+)?commit\b/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 const SAVEPOINT_COMMAND =
-  /^\s*(?:(savepoint)|(?:(release)|(rollback)\s+(?:(?:work|transaction)\s+)?to)(?:\s+savepoint)?)\s+["`]?([^\s;"`]+)["`]?[\s;]*$/i;
+  /^\s*(?:(savepoint)|(?:(release)|(rollback)\s+(?:(?:work|transaction)\s+)?to)(?:\s+savepoint)?)\s+("[^"]+"|`[^`]+`|\S+)\s*$/i;
 
 /** Whether it may change rows, by itself or through a function. */
 export function isWrite(sql: string): boolean {
@@ -136,11 +136,18 @@ export function leavesOpen(sql: string): boolean | undefined {
   return last === undefined ? undefined : BEGIN.test(last);
 }
 
-/** What it does to which savepoint, in lower case, if that is all that it does. */
-export function savepointCommandIn(sql: string): { command: string; name: string } | undefined {
-  const [, set, release, rollback, name] = SAVEPOINT_COMMAND.exec(sql.toLowerCase()) ?? [];
-  const command = set ?? release ?? rollback;
-  return command && name ? { command, name } : undefined;
+export interface SavepointCommand {
+  readonly command: string;
+  readonly name: string;
+}
+
+/** What it does to which savepoints, in lower case. */
+export function savepointCommandsIn(sql: string): SavepointCommand[] {
+  return statementsIn(sql.toLowerCase(), ' $& ').flatMap((statement) => {
+    const [, set, release, rollback, name] = SAVEPOINT_COMMAND.exec(statement) ?? [];
+    const command = set ?? release ?? rollback;
+    return command && name ? { command, name: name.replace(/["`]/g, '') } : [];
+  });
 }
 
 export function undoesSavepoint(sql: string): boolean {

@@ -6,7 +6,7 @@ import {
   isRollback,
   isWrite,
   mayEndTransaction,
-  savepointCommandIn,
+  savepointCommandsIn,
   undoesSavepoint,
 } from '../../src/sql/statement-text';
 
@@ -111,10 +111,14 @@ describe('the text of a statement', () => {
       'ROLLBACK WORK TO SAVEPOINT a',
       'rollback to a',
     ];
-    expect(texts.map(savepointCommandIn)).to.deep.equal(
+    expect(texts.flatMap(savepointCommandsIn)).to.deep.equal(
       ['savepoint', 'release', 'release', 'rollback', 'rollback'].map((command) => ({ command, name: 'a' })),
     );
-    expect(['ROLLBACK', 'ROLLBACK WORK', 'SAVEPOINT a; SELECT 1'].filter(savepointCommandIn)).to.deep.equal([]);
+    expect(['ROLLBACK', 'ROLLBACK WORK', "SELECT ';SAVEPOINT a'"].flatMap(savepointCommandsIn)).to.deep.equal([]);
+    expect(savepointCommandsIn('/* a tag */ SAVEPOINT "a b"; SELECT 1; RELEASE c -- done')).to.deep.equal([
+      { command: 'savepoint', name: 'a b' },
+      { command: 'release', name: 'c' },
+    ]);
   });
 
   it('is one statement if its semicolon follows an escaped quote', () => {

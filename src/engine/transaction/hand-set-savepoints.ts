@@ -3,7 +3,14 @@ import { Context } from '../context';
 import { SIBLING_UNDONE } from './savepoint';
 import type { Scope } from './scope';
 
+/** Each statement is compared with each of them, and a loop may set savepoints that it never releases. */
+const MAX_FOLLOWED = 32;
+
 interface HandSet {
+  /** The library's scope that was innermost when it was set. */
+  around: Scope | undefined;
+  /** The count of senders when it was no longer followed. */
+  sendersWhenDropped: number | undefined;
   readonly setter: Context | undefined;
   /** When SAVEPOINT was answered. A call that began before that did not wait for it, and so runs beside it. */
   setAt: number;
@@ -16,12 +23,23 @@ interface HandSet {
 /** The savepoints that the user sets through the ORM, or with SQL. No call runs in one, so they cannot take turns. */
 export class HandSetSavepoints {
   readonly #open = new Set<HandSet>();
+  #lastSender: Context | undefined;
+  /** How often a statement has come from other code than the one before it. */
+  #senders = 0;
 
   add({ hooks, effective }: Scope, setter: Context | undefined): Mark {
     const { size } = hooks;
     const liftRollbackOnly = effective.rememberRollbackOnly();
-    const savepoint: HandSet = { setter, setAt: Infinity, insiders: new Set(), state: 'unsent' };
-    this.#open.add(savepoint);
+    const savepoint: HandSet = {
+      setter,
+      setAt: Infinity,
+      around: undefined,
+      sendersWhenDropped: undefined,
+      insiders: new Set(),
+      state: 'unsent',
+    };
+    this.#follow(savepoint);
+    const hasGone = (): boolean => (savepoint.around?.state ?? 'open') !== 'open';
     const ancestors = setter?.runningCalls().filter(({ joins }) => joins === effective) ?? [];
     const besideSiblings = effective.calls.count > ancestors.length;
     const release = (): void => void this.#open.delete(savepoint);
@@ -29,7 +47,10 @@ export class HandSetSavepoints {
       // A failure or a hook may be that of a sibling, whose earlier work stays.
       const harmsSibling =
         savepoint.state === 'undoes-sibling' ||
+        (savepoint.sendersWhenDropped ?? this.#senders) !== this.#senders ||
         (besideSiblings && hooks.size > size) ||
+        // The server has then found an older one of that name.
+        hasGone() ||
         // The ORM undoes the newest savepoint, whoever set it.
         !isInside(savepoint, Context.current()) ||
         leavesCallHalfDone(savepoint, Context.current());
@@ -39,7 +60,7 @@ export class HandSetSavepoints {
       savepoint.state = 'set';
       savepoint.insiders.clear();
     };
-    return Object.assign(() => (release(), rewind()), { release, rewind });
+    return Object.assign(() => (release(), rewind()), { release, rewind, hasGone });
   }
 
   noteAnswer(): void {
@@ -48,15 +69,24 @@ export class HandSetSavepoints {
     }
   }
 
-  noteStatement(context: Context | undefined): void {
+  noteStatement(context: Context | undefined, innermost: Scope): void {
+    if (context !== this.#lastSender) this.#senders += 1;
+    this.#lastSender = context;
     for (const savepoint of this.#open) {
       const { state } = savepoint;
       if (isInside(savepoint, context)) {
         noteInsider(savepoint, context);
-        if (state === 'unsent') savepoint.state = 'set';
+        if (state === 'unsent') Object.assign(savepoint, { state: 'set', around: innermost });
         if (state === 'followed-by-sibling') savepoint.state = 'undoes-sibling';
       } else if (state === 'set') savepoint.state = 'followed-by-sibling';
     }
+  }
+
+  #follow(savepoint: HandSet): void {
+    const [oldest] = this.#open.add(savepoint);
+    if (!oldest || this.#open.size <= MAX_FOLLOWED) return;
+    this.#open.delete(oldest);
+    oldest.sendersWhenDropped = oldest.state === 'set' ? this.#senders : NaN;
   }
 }
 

@@ -71,6 +71,11 @@ export class Scope {
     return this.parent?.outermost ?? this;
   }
 
+  /** The scope in which the server runs the next statement, whoever sends it. */
+  get innermost(): Scope {
+    return this.savepoints.at(-1) ?? this.outermost;
+  }
+
   get undone(): boolean {
     return this.#state === 'undone' || (this.parent?.undone ?? false);
   }

@@ -1,32 +1,34 @@
 import type { Mark, TransactionLink } from '../../contracts/database';
-import { savepointCommandIn } from '../../sql/statement-text';
+import { savepointCommandsIn, type SavepointCommand } from '../../sql/statement-text';
 
-/** Each statement is compared with every mark, and a loop may set savepoints that it never releases. */
-const MAX_MARKS = 32;
+/** Oldest first. As on PostgreSQL, a savepoint hides an older one of its name until it has gone. */
+type Stack = { readonly name: string; readonly mark: Mark }[];
 
-const marksOf = new WeakMap<TransactionLink, Map<string, Mark>>();
+const stacks = new WeakMap<TransactionLink, Stack>();
 
 /** Tells the transaction of the savepoints that the user sets with SQL, so that it knows what a rollback undoes. */
 export function followSavepoints<T>(link: TransactionLink, sql: string, send: () => Promise<T>): Promise<T> {
-  const found = link.state === 'open' ? savepointCommandIn(sql) : undefined;
-  if (!found) return send();
-  const { command, name } = found;
-  const marks = marksOf.get(link) ?? new Map<string, Mark>();
-  marksOf.set(link, marks);
-  const forget = (names: readonly string[]): void => {
-    for (const each of names) marks.get(each)?.release?.();
-    for (const each of names) marks.delete(each);
-  };
-  if (command === 'savepoint') {
-    forget([name, ...[...marks.keys()].slice(0, 1 - MAX_MARKS)]);
-    marks.set(name, link.mark());
-    return send();
-  }
-  return send().then((result) => {
-    const names = [...marks.keys()];
-    const at = names.indexOf(name);
-    if (at >= 0) forget(names.slice(command === 'release' ? at : at + 1));
-    marks.get(name)?.rewind?.();
-    return result;
-  });
+  const commands = link.state === 'open' ? savepointCommandsIn(sql) : [];
+  if (commands.length === 0) return send();
+  const stack = stacks.get(link) ?? [];
+  stacks.set(link, stack);
+  const marks = commands.map(({ command }) => (command === 'savepoint' ? link.mark() : undefined));
+  const apply = (): void => commands.forEach((each, index) => follow(stack, each, marks[index]));
+  return send().then(
+    (result) => (apply(), result),
+    (error: unknown) => {
+      // Of several statements, those before the failure have run.
+      if (/;\s*\S/.test(sql)) apply();
+      else marks[0]?.release?.();
+      throw error;
+    },
+  );
+}
+
+function follow(stack: Stack, { command, name }: SavepointCommand, mark: Mark | undefined): void {
+  if (mark) return void stack.push({ name, mark });
+  const at = stack.findLastIndex((each) => each.name === name && !each.mark.hasGone?.());
+  if (at < 0) return;
+  for (const each of stack.splice(command === 'release' ? at : at + 1)) each.mark.release?.();
+  stack[at]?.mark.rewind?.();
 }

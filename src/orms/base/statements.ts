@@ -11,7 +11,7 @@ import {
 } from '../../sql/statement-text';
 import { followSavepoints } from './raw-savepoints';
 
-const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback|^\s*release/i;
+const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback|(?:^|[;/\n])\s*release/i;
 
 /**
  * Sends the user's SQL through the gate of a transaction, and tells the control of what it sets or undoes.
@@ -31,10 +31,12 @@ export function sendInTransaction<T>(
   const send = control.watch
     ? (): PromiseLike<T> => (connection.streaming ? undefined : control.watch?.(sql, sendAsItIs)) ?? sendAsItIs()
     : sendAsItIs;
-  if (!MAY_CONCERN_CONTROL.test(sql)) return link.statement(send, outside, writes, reads);
+  const isBoundary = boundaryIn(sql) !== undefined;
+  if (!isBoundary && !MAY_CONCERN_CONTROL.test(sql)) return link.statement(send, outside, writes, reads);
   const sendInTurn = (): PromiseLike<T> => {
     if (/savepoint/i.test(sql)) control.beforeSavepointIsSet?.();
-    return control.beforeIsolationIsSet && setsIsolation(sql) ? control.beforeIsolationIsSet().then(send) : send();
+    const mayChangeLevel = isBoundary || setsIsolation(sql);
+    return control.beforeIsolationIsSet && mayChangeLevel ? control.beforeIsolationIsSet().then(send) : send();
   };
   const sent = followSavepoints(link, sql, () => link.statement(sendInTurn, outside, writes, reads));
   return undoesSavepoint(sql) ? sent.then((result) => link.restoreGuards().then(() => result)) : sent;
@@ -67,6 +69,7 @@ export function boundaryErrorUnderLock(
   const refusal = boundaryError(sql);
   if (link.state !== 'open' || !(refusal || endedByHand.has(link))) return undefined;
   if (host?.isUnderLock()) return refusal ?? noTransactionLeft();
+  if (refusal && link.hasKeys?.()) return refusal;
   if (refusal && leavesOpen(sql) === false) endedByHand.add(link);
   else if (refusal) endedByHand.delete(link);
   return undefined;

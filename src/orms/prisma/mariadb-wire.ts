@@ -9,7 +9,11 @@ import type { AdapterFactory } from './internals';
 import type { DriverConnection } from './loan';
 import type { Wire } from './owned-connection';
 
-type PoolConnection = DriverConnection & { readonly threadId: number; destroy(): void };
+type PoolConnection = DriverConnection & {
+  readonly threadId: number;
+  readonly info: { readonly status: number };
+  destroy(): void;
+};
 
 /** The driver numbers its own errors from here. */
 const FIRST_DRIVER_ERROR = 45_000;
@@ -97,7 +101,7 @@ export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<
       let rows: unknown;
       for (const sql of statements)
         rows = await connection.query({ sql, rowsAsArray: false, nestTables: false, metaAsArray: false });
-      return mysqlResult(rows);
+      return mysqlResult(rows, connection.info.status);
     },
     sessionId: (connection) => connection.threadId,
     askOutside: (_connection, sql) => askOutside(factory, pool(), sql),

@@ -1,13 +1,15 @@
-import type { DataSource, QueryRunner } from 'typeorm';
+import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
-import type { DatabaseHost, ForeignTransaction, Snapshot, TransactionLink } from '../../contracts/database';
-import { PropagationError } from '../../errors';
+import type { ForeignTransaction, Snapshot } from '../../contracts/database';
 import type { Begun } from '../../sql/dialects';
 import {
+  boundaryIn,
+  isImplicitCommit,
   isolationNamedIn,
   isRead,
   isWrite,
   leavesOpen,
+  mayEndTransaction,
   setsAutocommit,
   setsIsolation,
   takesSnapshot,
@@ -18,7 +20,6 @@ import type { Driver, Source } from './driver';
 import { onNextUse } from './driver-connection';
 import { forbidReplay } from './replay';
 import { asRunner, defaultIsolation, linkOf, type Runner } from './runner';
-import { RunnerConnection } from './runner-connection';
 import { RunnerHooks } from './runner-hooks';
 
 /** What `startTransaction` sends. TypeORM 0.3.20 counts the transaction as begun before that, and later ones after. */
@@ -34,6 +35,7 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   /** While TypeORM's own COMMIT or ROLLBACK, with its subscribers, is under way. */
   ending: Promise<unknown> | undefined;
   rawEnded = false;
+  mayHaveRestarted = false;
   /** Its runner was released while it was open, so it has not ended in time for anyone. */
   abandoned = false;
   /** Until `startTransaction` has returned. */
@@ -63,6 +65,19 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
     this.snapshotAt = Math.min(this.snapshotAt, performance.now());
   }
 
+  /** MySQL refuses a level once the transaction has begun, and does not tell the one that it has. So the worst is assumed. */
+  setIsolation(named: Isolation | undefined): void {
+    const isInTime = this.starting || this.implicit || !this.driver.hasGuard;
+    this.isolation = (isInTime ? named : undefined) ?? this.isolation ?? 'REPEATABLE READ';
+    this.#keepsSnapshot = undefined;
+  }
+
+  noteIfRestarted(sql: string): void {
+    if (this.starting || !(boundaryIn(sql) ?? (mayEndTransaction(sql) && !isImplicitCommit(sql)))) return;
+    this.mayHaveRestarted = true;
+    this.#keepsSnapshot = undefined;
+  }
+
   /** Call it once BEGIN has been answered. */
   watchDriver(): void {
     if (!this.driver.singleConnection) onNextUse(this.runner, () => this.noteStatement());
@@ -72,6 +87,10 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
     const { driver, runner } = this;
     return !driver.singleConnection && (this.#keepsSnapshot ??= driver.open(runner, this).control.keepsSnapshot());
   }
+}
+
+export function handStartedOn(runner: Runner): HandStarted | undefined {
+  return started.get(runner);
 }
 
 /** The runner's transaction, while it is open and no call has joined it. */
@@ -105,11 +124,14 @@ export function watchRunner(runner: Runner, source: Source): void {
   const watch = (sql: string): boolean => {
     const current = unjoined(runner);
     if (setsIsolation(sql)) {
-      // MySQL does not tell the level of an open transaction, so after a change of the session's the worst is assumed.
       const named = isolationNamedIn(sql) as Isolation | undefined;
-      if (current) current.isolation = named ?? current.isolation ?? 'REPEATABLE READ';
+      if (current) current.setIsolation(named);
       else nextIsolation = named;
+    } else if (!current && !leavesOpen(sql) && nextIsolation?.startsWith('READ ')) {
+      // The statement may use the level up.
+      nextIsolation = undefined;
     }
+    current?.noteIfRestarted(sql);
     const automatic = setsAutocommit(sql);
     commitsByHand = automatic === undefined ? commitsByHand : !automatic;
     const open = runner.isTransactionActive ? undefined : (leavesOpen(sql) ?? (automatic ? false : undefined));
@@ -175,52 +197,4 @@ function watchTransactions(runner: Runner, hostOf: Source['host']): void {
     commitTransaction: ending(commitTransaction),
     rollbackTransaction: ending(rollbackTransaction),
   });
-}
-
-/** Ties locks and hooks to a transaction that the user began, until the user commits, rolls back or releases. */
-export function adoptRunner(
-  dataSource: DataSource,
-  source: Source,
-  runner: Runner,
-  host: DatabaseHost,
-): TransactionLink {
-  const { isolation, snapshotAt = -Infinity, ending } = started.get(runner) ?? {};
-  if (ending) {
-    throw new PropagationError(
-      "The transaction option names a transaction that TypeORM is ending already. Join it earlier, as in an entity's " +
-        'subscriber, or begin it with withTransaction().',
-    );
-  }
-  const { release } = runner;
-  const hooks = RunnerHooks.of(runner);
-  let bound = true;
-  let rollingBack = false;
-  // Only once: a hook may begin the runner's next transaction.
-  const unbind = (): void => {
-    if (bound) connection.unbind();
-    bound = false;
-  };
-  const rollback = (): Promise<void> => {
-    rollingBack = true;
-    return endHooks(adopted.rollback().then(unbind));
-  };
-  const commit = (): Promise<void> =>
-    adopted.commit().finally(() => {
-      if (adopted.link.state === 'committed') unbind();
-      else if (bound) runner.isTransactionActive = true;
-    });
-  const endHooks = (ended: Promise<void>): Promise<void> => hooks?.endWith(ended, adopted.link) ?? ended;
-  const connection: RunnerConnection = RunnerConnection.open(dataSource, source, runner, {
-    isolation,
-    commit: () => hooks?.beforeCommit() ?? endHooks(commit()),
-    rollback,
-    release: () => rollback().then(() => release.call(runner)),
-    handedBack() {
-      // After a failure the runner stays bound, for the rollbackTransaction() that callers then send.
-      if (rollingBack || adopted.link.state === 'committed') unbind();
-    },
-  });
-  const adopted = host.adopt(connection, snapshotAt === Infinity, snapshotAt);
-  if (hooks?.failure) adopted.link.failedLate?.(hooks.failure);
-  return adopted.link;
 }

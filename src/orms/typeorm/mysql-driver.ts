@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { mysqlDialect } from '../../sql/dialects';
 import type { MysqlHints } from '../../sql/mysql-guards';
-import { mysqlResult, type SqlResult } from '../../sql/sql-channel';
+import { IN_TRANSACTION, mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
@@ -18,7 +18,6 @@ interface MysqlClient extends EventEmitter {
   destroy(): void;
 }
 
-const IN_TRANSACTION = 1;
 const AUTOCOMMIT = 2;
 
 function query(client: MysqlClient, sql: string): Promise<unknown> {

@@ -142,7 +142,7 @@ describeRaces('a locked call', { dialects: ['mariadb', 'mysql'], redis: false },
       const after = (...sql: string[]) =>
         withTransaction(async () => {
           for (const each of sql) await stack.query(each);
-          await withLockedTransaction(key, () => increment(stack, key));
+          await withLockedTransaction({ key, allowStaleSnapshot: true }, () => increment(stack, key));
         });
       const answers = [await answerTo(after(ending)), await answerTo(after(ending, 'START TRANSACTION'))];
       expect([...answers, await stack.rows.read(key)]).to.deep.equal(['PropagationError', 'done', 1]);
