@@ -59,6 +59,8 @@ export interface TransactionControl {
   readonly commitsSavepoints?: boolean;
   /** Whether a statement of the user may have committed the transaction, so that a rollback no longer undoes its work. */
   readonly committedEarly?: boolean;
+  /** Whether a statement of the user has set something on the session that a rollback does not undo. */
+  readonly changedSession?: boolean;
   /** BEGIN, with the guards held before the snapshot is taken. No failed statement may drop them. */
   begin(request: BeginRequest): Promise<GuardResult>;
   /** Adds guards. If the transaction is `fresh`, it has run no statement and its snapshot must follow them. */

@@ -20,13 +20,14 @@ import * as statements from './mysql-sql';
 import { noteOf } from './notes';
 import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
-import { mayEndTransaction } from './statement-text';
+import { changesSession, mayEndTransaction } from './statement-text';
 
 /**
  * MySQL and MariaDB. A named lock belongs to the session: it survives savepoints and COMMIT, until `cleanUp`.
  * Taking one reads no table, so InnoDB's snapshot follows it even in a transaction that is open already.
  */
 export class MysqlControl extends StandardControl implements TransactionControl {
+  changedSession = false;
   private readonly guards: MysqlGuards;
   private kept: readonly string[] = [];
   private undoneBy: { error: unknown } | undefined;
@@ -165,6 +166,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
+    this.changedSession ||= changesSession(sql);
     if (!mayEndTransaction(sql)) return send();
     return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(
       sql,

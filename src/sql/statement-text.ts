@@ -27,6 +27,7 @@ const INSERTED_VALUES = /\b(?:values|set)\b.*?(?=\bon\s+conflict\b|\breturning\b
 const MAKES_ID = /\b(?:nextval|uuid_generate_v\d|uuidv\d)\s*(?=\()/gi;
 const CONTROL = /^(?:xa|begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
 const TAKES_NO_SNAPSHOT = /^(?:xa|begin|start|set|show|savepoint)\b(?!.*\b(?:snapshot|select)\b)/is;
+const CHANGES_SESSION = /^(?:use|lock|set(?!\s+statement\b|\s*@[^@][^,]*$))\b/i;
 const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
@@ -108,6 +109,11 @@ export function isRollback(sql: string): boolean {
 export function mayEndTransaction(sql: string): boolean {
   if (PLAIN_STATEMENT.test(sql)) return false;
   return !statementsIn(sql).every((each) => QUERY_OR_CHANGE.test(each) || STAYS_IN_TRANSACTION.test(each));
+}
+
+/** On MySQL and MariaDB. User variables do not count, since they change no other statement's meaning. */
+export function changesSession(sql: string): boolean {
+  return !PLAIN_STATEMENT.test(sql) && statementsIn(sql).some((statement) => CHANGES_SESSION.test(statement));
 }
 
 export function setsIsolation(sql: string): boolean {

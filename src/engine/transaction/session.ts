@@ -17,6 +17,8 @@ const NEXT: Record<State, State[]> = { 'in-use': ['kept', 'closed'], kept: ['in-
 
 export interface SessionUser {
   readonly state: string;
+  /** Whether it has refused the statements of a method that was still running. */
+  readonly cutShort: boolean;
   connectionBroke(cause: unknown): void;
   abort(reason: unknown): void;
   readonly report: (error: unknown) => void;
@@ -246,8 +248,10 @@ export class Session implements Guard, OpenSession {
     this.heartbeat.stop();
     this.#pool.sessionClosed(this);
     const report = this.#user?.report ?? ignore;
+    // The method may have meant to put the setting back.
+    const isUnfit = this.#dirty || Boolean(this.control.changedSession && this.#user?.cutShort);
     try {
-      return this.#connection.release(this.#dirty)?.catch(report);
+      return this.#connection.release(isUnfit)?.catch(report);
     } catch (error) {
       return void report(error);
     }

@@ -81,6 +81,10 @@ export class Transaction implements SessionUser {
     return this.#state === 'unknown' ? 'unknown' : this.#endedBy;
   }
 
+  get cutShort(): boolean {
+    return this.#endedBy !== 'method';
+  }
+
   /** Until the answer to COMMIT. */
   get open(): boolean {
     return this.#state === 'open' || this.#state === 'committing';

@@ -74,3 +74,14 @@ for (const orm of ['typeorm', 'pg']) {
     },
   );
 }
+
+describeRaces("a transaction's connection", { ...ONE_CONNECTION, dialects: ['mariadb', 'mysql'] }, (stack) => {
+  it('does not pass on a setting whose reset was refused', async () => {
+    const key = await newCounter(stack);
+    const barrier = new Barrier();
+    const method = () => stack.query('SET sql_select_limit = 0').then(barrier.pass);
+    const call = answerTo(withLockedTransaction({ key, timeoutMs: 500 }, method));
+    await Promise.all([barrier.reached, call]).finally(() => barrier.open());
+    expect(await stack.query(`SELECT id FROM counter WHERE id = '${key}'`)).to.have.length(1);
+  });
+});
