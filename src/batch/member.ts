@@ -82,6 +82,12 @@ export class Member extends Savepoint {
     this.grants.loseAll(reason);
   }
 
+  /** A lock in a listener of its release may yet run out of time. */
+  override assertNotRollbackOnly(): void {
+    if (this.#aborted.raised) throw this.#aborted.reason;
+    super.assertNotRollbackOnly();
+  }
+
   override unlessAborted<T>(work: Promise<T>): Promise<T> {
     return super.unlessAborted(this.#aborted.race(work));
   }

@@ -104,6 +104,8 @@ export interface AutocommitStatement<T> {
   connected?(): boolean;
   /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */
   readonly unstoppable?: boolean | undefined;
+  /** Whether the pool may give it a connection that is left in a transaction. Under any lock it then gets `sendIn`. */
+  readonly distrustsPool?: boolean | undefined;
   /** Stops it, if it is still running when one of its keys is lost. */
   readonly cancellation?:
     | {

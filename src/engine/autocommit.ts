@@ -52,7 +52,7 @@ function needsTransaction<T>(
   statement: AutocommitStatement<T>,
 ): boolean {
   if (database.singleConnection) return false;
-  if (statement.unstoppable && statement.writes()) return true;
+  if (statement.distrustsPool || (statement.unstoppable && statement.writes())) return true;
   return relied.some((grant) => grant.findGuard(database) ?? (grant.findGuard() && statement.writes()));
 }
 

@@ -38,6 +38,8 @@ export class Call implements RunningCall {
     readonly plan: CallPlan,
     readonly caller: Context | undefined,
     readonly reliance: Reliance,
+    /** The transactions of its chain, from the same moment as its reliance. */
+    private readonly chain: readonly Scope[],
   ) {
     this.budget = new Budget(plan.settings.waitMs);
     this.reporter = new Reporter(plan);
@@ -99,6 +101,14 @@ export class Call implements RunningCall {
     const settled = grants.settled(scope.transaction === within ? 'nested' : 'all');
     if (grants.reliedAtStart === reliedAtStart && settled.length === 0) return reliedAtStart;
     return [...new Set([...grants.reliedAtStart, ...settled, ...reliedAtStart])];
+  }
+
+  /** Once its callers have ended, their contexts no longer show their transactions, which may still have the keys. */
+  hidden(): Scope[] {
+    const { caller, chain } = this;
+    const shown = caller?.transactions().map(({ transaction }) => transaction);
+    const forgotten = chain.filter(({ underWay, transaction }) => underWay && !shown?.includes(transaction));
+    return [...new Set([...forgotten, ...(caller?.hidden() ?? [])])];
   }
 
   /** How long its own callers may block it. The ORM's calls and statements follow the decorator around them. */

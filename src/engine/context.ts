@@ -19,6 +19,8 @@ export interface RunningCall {
   readonly joins: Scope | undefined;
   /** The scope that its method runs in, if there is one. */
   readonly scope: Scope | undefined;
+  /** See `Context.hidden`. */
+  hidden(): Scope[];
   /** See `Context.reliedWithin`. */
   relied(within?: Transaction): readonly Grant[];
   /** It has written in a transaction that must end before it does. */
@@ -36,7 +38,7 @@ export interface AwaitedCode {
   readonly foreign: { readonly resource: object } | undefined;
 }
 
-const NO_SCOPES: readonly Scope[] = Object.freeze([]);
+export const NO_SCOPES: readonly Scope[] = Object.freeze([]);
 
 /**
  * What running code inherits through the async context. It points only at callers that are still running, so a job
@@ -70,7 +72,7 @@ export class Context {
     const kept = caller?.scopes.filter((each) => !each.committed && each.transaction.database.resource !== resource);
     const scopes = (this.scopes = scope ? [...(kept ?? NO_SCOPES), scope] : (kept ?? NO_SCOPES));
     const isLeft = ({ transaction }: Scope): boolean => !scopes.some((each) => each.transaction === transaction);
-    this.#suspended = caller ? [...caller.transactions(), ...caller.hidden()].filter(isLeft) : NO_SCOPES;
+    this.#suspended = caller ? [...caller.transactions(), ...(call ?? caller).hidden()].filter(isLeft) : NO_SCOPES;
   }
 
   static current(): Context | undefined {

@@ -10,9 +10,7 @@ import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, SERVER_ROLLED_BACK } from './transaction/scope';
 import type { Transaction } from './transaction/transaction';
 
-const BACK_IN_POOL =
-  "This is the driver's connection of a transaction that has committed, and it has gone back to the pool. Await its " +
-  'statements inside the method.';
+const COMMITTED = 'This statement was made for a transaction that has committed. Await it inside the method.';
 
 const never = (): boolean => false;
 const always = (): boolean => true;
@@ -101,10 +99,12 @@ export class Gate implements TransactionLink {
 
   admit(): void {
     const { scope } = this;
-    if (scope.committed) throw new PropagationError(BACK_IN_POOL);
+    if (scope.committed) throw new PropagationError(COMMITTED);
     if (!scope.live) throw scope.endedError();
-    check(Context.current()?.reliedWithin(scope.transaction) ?? NO_GRANTS);
+    const context = Context.current();
+    check(context?.reliedWithin(scope.transaction) ?? NO_GRANTS);
     scope.noteStatement();
+    this.#handSet?.noteStatement(context, scope.innermost);
   }
 
   mark(): Mark {

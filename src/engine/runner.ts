@@ -6,7 +6,7 @@ import { NO_GRANTS, Reliance } from '../locks/reliance';
 import { failure, ignore, type Outcome, type Wait } from '../support/promises';
 import { Call } from './call';
 import type { Configuration } from './configuration';
-import { Context } from './context';
+import { Context, NO_SCOPES } from './context';
 import type { Gate } from './gate';
 import { compareLookalikes } from './lookalikes';
 import { internalPlan, type CallPlan } from './plan';
@@ -33,6 +33,7 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
   configuration.database.admit?.();
   configuration.calls.add();
   const reliance = new Reliance(caller?.reliedWithin(transactionJoinedAtOnce(plan, caller)) ?? NO_GRANTS);
+  const chain = caller && reliance.grants.length > 0 ? [...caller.transactions(), ...caller.hidden()] : NO_SCOPES;
   try {
     for (let attempt = 1; ; attempt += 1) {
       if (signal?.aborted) throw signal.reason;
@@ -45,7 +46,7 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
       if (!around && needsFileName(plan)) await inFirstTransaction(configuration, ignore);
       const identified = around ? undefined : identify(configuration, caller, plan.keys.length > 0);
       if (identified) await identified;
-      const call = new Call(plan, caller, reliance);
+      const call = new Call(plan, caller, reliance, chain);
       let outcome: Outcome<unknown>;
       try {
         outcome = await (action === 'begin' ? provider.run(call) : runWithin(call, action, around));

@@ -18,6 +18,12 @@ export function setReadBarrier(grant: Grant, barrier: ReadBarrier): void {
   barriers.set(grant, barrier);
 }
 
+/** For a key that a call brings into a transaction. Its work becomes visible together with that under the first keys. */
+export function shareReadBarrier(late: Grant, { grants }: Scope): void {
+  const barrier = grants.initial[0] && barriers.get(grants.initial[0]);
+  if (barrier) barriers.set(late, barrier);
+}
+
 /** A child's statement waits for the COMMIT of a parent whose method has ended, and for any barrier. */
 export function awaitFreshness(
   context: Context,

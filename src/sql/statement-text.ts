@@ -4,12 +4,12 @@ import { statementsIn } from './split-statements';
 
 const CHANGE = '(?:insert|update|delete|merge|replace|upsert)';
 const WRITE = new RegExp(
-  String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\W+analy[sz]e|analyze|set\s+statement)\b.*\b${CHANGE}\b)` +
+  String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\b.*\banaly[sz]e|analyze|set\s+statement)\b.*\b(?:${CHANGE}|execute)\b)` +
     String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic|if|case|loop|while|repeat|for)\b|^copy\b(?!.*\bto\b)`,
   'is',
 );
 /** In other statements, such as DDL, a name before a bracket is seldom a call. */
-const RUNS_EXPRESSIONS = /^(?:select|with|values|set|declare|copy\s*\(|explain\W+analy[sz]e)/i;
+const RUNS_EXPRESSIONS = /^(?:select|with|values|set|declare|copy\s*\(|explain\b.*\banaly[sz]e)/is;
 const QUERY_OR_CHANGE =
   /^(?:set\s+statement\b.*?\bfor\s+)?(?:select|insert|update|delete|merge|replace|with|values|table|explain|set\s+local)\b/is;
 const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
@@ -18,6 +18,8 @@ const STAYS_IN_TRANSACTION =
 /** On MySQL and MariaDB these commit implicitly, unless their table is temporary. */
 export const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
 const IMPLICIT_COMMIT = new RegExp(String.raw`^(?:${DDL})\b(?!\s+(?:or\s+replace\s+)?temporary\b)`, 'i');
+const CHANGES_SCHEMA =
+  /^(?:(?:create|alter|drop|rename|refresh)\b(?!\s+temp)|(?:select|with)\b.*\binto\s+(?!@|temp))/is;
 const BLOCK = /^do\b/i;
 const DOLLAR_QUOTE = /\$[\w\u0080-\uffff]*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
@@ -45,11 +47,19 @@ const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 const SAVEPOINT_COMMAND =
   /^\s*(?:(savepoint)|(?:(release)|(rollback)\s+(?:(?:work|transaction)\s+)?to)(?:\s+savepoint)?)\s+("[^"]+"|`[^`]+`|\S+)\s*$/i;
 
+/** For a statement that is given by its name alone. It counts as a read and as a write. */
+export const UNKNOWN_SQL = 'SELECT unknown()';
+
 /** Whether it may change rows, by itself or through a function. */
 export function isWrite(sql: string): boolean {
   return statementsIn(sql, ' quoted ').some(
     (statement) => WRITE.test(statement) || (RUNS_EXPRESSIONS.test(statement) && callsUnknownFunction(statement)),
   );
+}
+
+/** For a transaction that can undo DDL. */
+export function isWriteOrDdl(sql: string): boolean {
+  return isWrite(sql) || statementsIn(sql, ' quoted ').some((statement) => CHANGES_SCHEMA.test(statement));
 }
 
 /** Whether it says itself that it changes rows. */

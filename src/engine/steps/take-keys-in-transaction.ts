@@ -8,6 +8,7 @@ import { ignore } from '../../support/promises';
 import { quote } from '../../support/quote';
 import type { Call } from '../call';
 import { checkOuterGrants } from '../invariant';
+import { shareReadBarrier } from '../statement-rules';
 import type { Scope } from '../transaction/scope';
 import { admitToStore } from './admit';
 import { GuardAttempts } from './guard-attempts';
@@ -145,6 +146,7 @@ class NewKeys {
         guards.attach(unguarded);
       }
       for (const grant of this.grants) scope.grants.add(grant, this.#state === 'wanted');
+      for (const grant of this.grants) shareReadBarrier(grant, scope);
       if (call.plan.settings.allowStaleSnapshot) for (const { key } of late) scope.grants.noteNewerThanSnapshot(key);
       this.#state = 'owned';
       transaction.abortOnLoss(this.grants);

@@ -44,7 +44,7 @@ export function grantToReenter(call: Call, key: string): Grant | undefined {
   if (!caller) return undefined;
   const { space } = call.plan.configuration.locks;
   // Stray work would re-enter the key outside the transaction, where it sees none of that one's writes.
-  if (caller.hidden().some(({ grants }) => grants.owns(key))) {
+  if (call.hidden().some(({ grants }) => grants.owns(key))) {
     void reliance.drop((grant) => grant.key === key);
     return undefined;
   }
@@ -78,10 +78,10 @@ export function grantsInOtherStores({ reliance, plan }: Call, key: string, datab
 
 /** Its callers' keys that a new transaction re-enters, to guard them and to take turns with its siblings. */
 export function grantsToGuard({ call, guardsOnly }: CallRequest, suspended: readonly Scope[]): readonly Grant[] {
-  const { reliance, plan, caller } = call;
+  const { reliance, plan } = call;
   if (reliance.grants.length === 0 || plan.origin === 'statement' || guardsOnly) return NO_GRANTS;
   const { database, locks } = plan.configuration;
-  const others = [...suspended, ...(caller?.hidden() ?? [])];
+  const others = [...suspended, ...call.hidden()];
   return reliance.grants
     .filter((grant) => reliance.find(grant.key, grant.space) === grant)
     .filter((grant) => guardedAlone.has(grant) || !isGuardedFor(call, grant.key, database))

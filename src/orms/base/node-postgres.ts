@@ -1,5 +1,5 @@
 import { cancelStatement, type PoolSettings } from '../../sql/pg-cancel';
-import { runningQuery, sendTogether, type PgSession } from '../../sql/pg-client';
+import { isInTransaction, runningQuery, sendTogether, type PgSession } from '../../sql/pg-client';
 import { askOutsidePool } from '../../sql/pg-outside';
 import { sendAhead } from '../../sql/pg-pipeline';
 import { PgpoolCheck } from '../../sql/pgpool';
@@ -14,11 +14,20 @@ export function nodePostgres(settings: () => PoolSettings | undefined): BuiltInD
     run(client, statements) {
       // A ping would wait behind an open cursor. The server counts that as a running statement, and evicts nobody.
       if (statements[0]?.endsWith(PING) && runningQuery(client)?.cursor) return Promise.resolve({ rows: [] });
-      return sendTogether(client, statements);
+      return sendTogether(client, statements[0]?.startsWith('START') ? afterLeftovers(client, statements) : statements);
     },
     runAhead: sendAhead,
     sessionId: (client) => client.processID,
     askOutside: (client, sql, done) => askOutsidePool(client, settings(), sql, done),
     cancel: (client) => cancelStatement(client, settings()),
   };
+}
+
+/**
+ * The connection's last user may have left a transaction open, whose snapshot BEGIN would inherit. That one is
+ * committed, as MySQL would. With BEGIN first, the server gives no warning if there is none.
+ */
+function afterLeftovers(client: PgSession, statements: readonly string[]): readonly string[] {
+  const isOpen = isInTransaction(client);
+  return isOpen === false ? statements : [...(isOpen ? [] : ['BEGIN']), 'COMMIT', ...statements];
 }

@@ -9,6 +9,7 @@ import {
   isRead,
   isRollback,
   isWrite,
+  isWriteOrDdl,
   leavesOpen,
   locksRows,
   takesSnapshot,
@@ -101,7 +102,7 @@ export class OwnConnection {
     this.#noteStart(sql);
     if (!host || isRollback(sql)) return this.#send(sql, send);
     const begun = this.#begun;
-    if (begun && isWrite(sql)) host.foreignWrite(begun);
+    if (begun && isWriteOrDdl(sql)) host.foreignWrite(begun);
     if (begun && isRead(sql)) await host.foreignRead(begun);
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;

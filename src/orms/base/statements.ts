@@ -5,6 +5,7 @@ import {
   isCommit,
   isRead,
   isWrite,
+  isWriteOrDdl,
   leavesOpen,
   setsIsolation,
   undoesSavepoint,
@@ -22,7 +23,7 @@ export function sendInTransaction<T>(
   sql: string,
   sendAsItIs: () => PromiseLike<T>,
   outside: () => PromiseLike<T>,
-  writes = (): boolean => isWrite(sql),
+  writes = (): boolean => isWriteOrDdl(sql),
   reads = (): boolean => isRead(sql),
 ): Promise<T> {
   const { connection } = link;
@@ -88,4 +89,20 @@ export function leftInTransaction(): PropagationError {
     'The pool gave this statement a connection on which it would be part of a transaction that nobody commits. End ' +
       'every transaction before its connection is released, and on MySQL leave autocommit on. Or use withTransaction().',
   );
+}
+
+/** For a statement under a lock whose connection goes back to the pool straight after it. */
+export function beginsInVain(sql: string): PropagationError | undefined {
+  if (!leavesOpen(sql)) return undefined;
+  return new PropagationError(
+    'This SQL begins a transaction on a connection that goes back to the pool, so later statements would not be part of ' +
+      'it. Use withTransaction().',
+  );
+}
+
+/** For a statement that cannot wait for its turn at the gate. Throws if it may not be sent. */
+export function admitPastGate(link: TransactionLink, sql: string, host: DatabaseHost | undefined): void {
+  const refusal = boundaryErrorUnderLock(link, sql, host);
+  if (refusal) throw refusal;
+  link.admit?.();
 }

@@ -4,6 +4,7 @@ import type { EventEmitter } from 'node:events';
 import { Readable } from 'node:stream';
 import { callbackify } from 'node:util';
 import type { PgSession } from '../../sql/pg-client';
+import { UNKNOWN_SQL } from '../../sql/statement-text';
 
 export type Method = (...args: unknown[]) => unknown;
 export type PgClient = PgSession & EventEmitter & Record<'query' | 'release' | 'end', Method>;
@@ -15,11 +16,8 @@ interface Query {
   readonly submit?: unknown;
 }
 
-/** For a statement that is given by its name alone. It counts as a read and as a write. */
-const UNKNOWN = 'SELECT unknown()';
-
 export function textOf(query: unknown): string {
-  return typeof query === 'string' ? query : ((query as Query)?.text ?? (query as Query)?.cursor?.text ?? UNKNOWN);
+  return typeof query === 'string' ? query : ((query as Query)?.text ?? (query as Query)?.cursor?.text ?? UNKNOWN_SQL);
 }
 
 /** Whether it is a cursor, a stream or COPY, which has the connection for as long as its user likes. */

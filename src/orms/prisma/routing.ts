@@ -2,7 +2,7 @@ import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../c
 import { keepsSnapshot as keepsOneSnapshot, toIsolation } from '../../sql/postgres-settings';
 import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
-import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
+import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
 import { connectionOf, type Driver } from './connection';
 import { driverFor } from './drivers';
@@ -53,6 +53,8 @@ export class Routing {
   readonly driver: Driver;
   readonly turns: SqliteTurns | undefined;
   readonly hosts = new Hosts();
+  /** Whether raw SQL has ever begun a transaction on some connection of the pool. */
+  private mayBeLeftOpen = false;
   private readonly links = new WeakMap<TransactionRef, TransactionLink>();
 
   /** A client is patched once, however many adapters are made of it. */
@@ -146,8 +148,11 @@ export class Routing {
   private sendOutside(given: Request, sendNow: Send): Promise<unknown> {
     const send: Send = (request) => this.inTurn(() => sendNow(request));
     const request = given.transaction ? { ...given, transaction: undefined } : given;
-    if (!this.host?.checksStatements()) return send(request);
     const text = textOf(request);
+    const refusal = text === undefined ? undefined : beginsInVain(text);
+    if (refusal && this.host?.isUnderLock()) return Promise.reject(refusal);
+    if (refusal) this.mayBeLeftOpen = true;
+    if (!this.host?.checksStatements()) return send(request);
     const movable = text === undefined || fitsInTransaction(text);
     const sendIn = movable ? (link: TransactionLink) => this.sendIn(link, request, sendNow) : undefined;
     const statement = statementOf(request, this.client, sendNow);
@@ -156,7 +161,7 @@ export class Routing {
       unstoppable: this.driver.borrow !== undefined,
       send: (admit) => this.inTurn(() => statement.send(admit)),
     };
-    return this.host.autocommit({ ...statement, ...sending, sendIn });
+    return this.host.autocommit({ ...statement, ...sending, sendIn, distrustsPool: this.mayBeLeftOpen });
   }
 
   private stoppable(request: Request, send: Send): ReturnType<typeof stoppableWrite> {

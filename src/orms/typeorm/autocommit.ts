@@ -2,14 +2,14 @@ import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import type { DatabaseHost } from '../../contracts/database';
 import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text';
-import { deferred } from '../../support/promises';
+import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
-import { effectsOf } from '../base/statements';
+import { admitPastGate, beginsInVain, effectsOf } from '../base/statements';
 import type { Session, Source } from './driver';
 import { OpenStream } from './open-stream';
 import { refuseReplica } from './replica';
-import { asRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
+import { asRunner, BY_LIBRARY, clientOf, hasPass, linkOf, runnerOf, type Runner } from './runner';
 import { admitOnPooled, distrustConnection, UnseenTransaction } from './unseen-transaction';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -45,14 +45,13 @@ function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
 }
 
 /**
- * Under a lock, passes the statements of a runner that has no transaction of the library through the host. `watch`
- * hears of each, and says whether it is part of a transaction. `abandon` hears of the release, and says whether that
- * leaves one open.
+ * Under a lock, passes the statements of a runner that has no transaction of the library through the host. `abandon`
+ * hears of the release, and says whether that leaves a transaction open.
  */
 export function checkStatements(
   runner: Runner,
   source: Source,
-  watch: (sql: string) => boolean,
+  isInTransaction: () => boolean,
   abandon: () => boolean,
 ): void {
   const hostOf = source.host;
@@ -72,10 +71,14 @@ export function checkStatements(
     else await (unseen ??= new UnseenTransaction(runner, status)).admit(sql, host);
   };
   const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
-    if (linkOf(runner)) return send();
-    const inTransaction = watch(sql);
+    const link = linkOf(runner);
+    // A method that was bound before the transaction was joined comes here past the gate.
+    if (link) return hasPass(runner) ? send() : start(() => (admitPastGate(link, sql, hostOf()), send()));
+    const inTransaction = isInTransaction();
     const host = hostOf();
     if (!host?.checksStatements() || isRollback(sql)) return send();
+    const refusal = temporary.has(runner) && !runner.isTransactionActive && host.isUnderLock() && beginsInVain(sql);
+    if (refusal) return Promise.reject(refusal);
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
     const commitsItself = !inTransaction && !source.driver.singleConnection;

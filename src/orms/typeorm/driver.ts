@@ -12,6 +12,8 @@ export interface Driver {
   readonly usesRunner?: boolean;
   /** Whether a connection answers other statements while a stream is open. */
   readonly interleavesStreams?: boolean;
+  /** Whether DDL commits the transaction that it is sent in. */
+  readonly commitsDdl?: boolean;
   readonly status?: StatusReader;
   /** See `Database.identity`. */
   identity?(): string | null;

@@ -6,10 +6,10 @@ import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { emitUnderReadersLock } from '../base/row-events';
-import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
+import { admitPastGate, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
-import { withCheck } from './driver-connection';
+import { behindGate, type DriverGate } from './driver-connection';
 import { listen } from './listeners';
 import { asRunner, hasPass, withPass, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
@@ -141,16 +141,43 @@ export function gatedMethods(
       if (hasPass(runner)) return noteEnd(rollbackTransaction.call(runner));
       if (marks.length === 0) return end('rollback');
       await leaveSavepoint(rollbackTransaction, (mark) => mark());
+      if (link.state === 'committed') throw nothingToUndo();
     },
     connect() {
       if (sending || hasPass(runner)) return connect.call(runner);
       link.touch?.();
       // The user's own runner outlives the transaction, and so may its connection.
       if (ending || !source.driver.status) return connect.call(runner);
-      return connect.call(runner).then((client: object) => withCheck(client, () => hasPass(runner) || link.admit?.()));
+      return connect.call(runner).then((client: object) => behindGate(client, driverGate(source, runner, link)));
     },
     release: async () => ending?.release(),
   };
+}
+
+function driverGate({ host }: Source, runner: Runner, link: TransactionLink): DriverGate {
+  const refuseLate = (): Promise<never> => Promise.reject(backInPool());
+  return {
+    send(sql, send) {
+      if (hasPass(runner)) return send();
+      const refusal = boundaryErrorUnderLock(link, sql, host());
+      return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, send, refuseLate);
+    },
+    admit: (sql) => hasPass(runner) || admitPastGate(link, sql, host()),
+  };
+}
+
+function nothingToUndo(): PropagationError {
+  return new PropagationError(
+    'This runner belongs to a transaction that has committed, so it cannot undo its later statements. Use ' +
+      'manager.transaction(), or a runner of your own.',
+  );
+}
+
+function backInPool(): PropagationError {
+  return new PropagationError(
+    "This is the driver's connection of a transaction that has committed, and it has gone back to the pool. Await its " +
+      'statements inside the method.',
+  );
 }
 
 function refuseLateStream(): Promise<never> {

@@ -1,6 +1,6 @@
 import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
-import type { ForeignTransaction, Snapshot } from '../../contracts/database';
+import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
 import type { Begun } from '../../sql/dialects';
 import {
   boundaryIn,
@@ -8,18 +8,19 @@ import {
   isolationNamedIn,
   isRead,
   isWrite,
+  isWriteOrDdl,
   leavesOpen,
   mayEndTransaction,
   setsAutocommit,
   setsIsolation,
   takesSnapshot,
 } from '../../sql/statement-text';
-import { deferred } from '../../support/promises';
+import { deferred, start } from '../../support/promises';
 import { checkStatements } from './autocommit';
 import type { Driver, Source } from './driver';
 import { onNextUse } from './driver-connection';
 import { forbidReplay } from './replay';
-import { asRunner, defaultIsolation, linkOf, type Runner } from './runner';
+import { asQueryRunner, asRunner, defaultIsolation, linkOf, type Runner } from './runner';
 import { RunnerHooks } from './runner-hooks';
 
 /** What `startTransaction` sends. TypeORM 0.3.20 counts the transaction as begun before that, and later ones after. */
@@ -40,6 +41,7 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
   abandoned = false;
   /** Until `startTransaction` has returned. */
   starting = false;
+  #beginSent = false;
   #keepsSnapshot: Promise<boolean> | undefined;
 
   constructor(
@@ -63,6 +65,18 @@ class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   noteStatement(): void {
     this.snapshotAt = Math.min(this.snapshotAt, performance.now());
+  }
+
+  /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
+  admit(sql: string, host: DatabaseHost | undefined, opens: boolean): Promise<void> | undefined {
+    if (this.starting && OPENING.test(sql)) return void (this.#beginSent ||= !sql.startsWith('SET'));
+    // A subscriber's statement may come before BEGIN.
+    if (!opens && (this.raw || this.#beginSent || this.runner.transactionDepth > 0)) this.noteStatement();
+    if (!host?.isUnderLock()) return undefined;
+    return start(() => {
+      if (this.driver.commitsDdl ? isWrite(sql) : isWriteOrDdl(sql)) host.foreignWrite(this);
+      return Promise.resolve(isRead(sql) ? host.foreignRead(this) : undefined);
+    });
   }
 
   /** MySQL refuses a level once the transaction has begun, and does not tell the one that it has. So the worst is assumed. */
@@ -112,7 +126,7 @@ export function watchRunner(runner: Runner, source: Source): void {
   let commitsByHand = false;
   let hooks: RunnerHooks | undefined;
   const noteStart = (isolation: Isolation | undefined, raw: boolean): HandStarted => {
-    if (!hooks) watchTransactions(runner, source.host);
+    if (!hooks) watchEndings(runner);
     hooks ??= new RunnerHooks(runner, source);
     const transaction = new HandStarted(runner, source.driver, isolation ?? nextIsolation, raw);
     started.set(runner, transaction);
@@ -121,7 +135,7 @@ export function watchRunner(runner: Runner, source: Source): void {
   };
   // In a transaction of the library it would also wait at the gate for the statement that failed.
   forbidReplay(runner, () => Boolean(linkOf(runner) ?? source.host()?.isUnderLock()));
-  const watch = (sql: string): boolean => {
+  const watch = (sql: string): void => {
     const current = unjoined(runner);
     if (setsIsolation(sql)) {
       const named = isolationNamedIn(sql) as Isolation | undefined;
@@ -138,49 +152,54 @@ export function watchRunner(runner: Runner, source: Source): void {
     if (open && !current) noteStart(undefined, true).snapshotAt = takesSnapshot(sql) ? performance.now() : Infinity;
     else if (open === false && current) current.rawEnded = true;
     if (commitsByHand && !runner.isTransactionActive && !unjoined(runner)) noteStart(undefined, true).implicit = true;
-    return runner.isTransactionActive || unjoined(runner) !== undefined;
   };
-  checkStatements(runner, source, watch, () => {
-    const transaction = unjoined(runner);
-    if (transaction) transaction.abandoned = true;
-    return transaction !== undefined;
-  });
-  const { query } = runner;
-  const queryWatched: Runner['query'] = (...args) => {
-    const before = started.get(runner);
-    const answer = query.apply(runner, args);
-    const begun = started.get(runner);
-    return begun && begun !== before ? answer.then((result) => (begun.watchDriver(), result)) : answer;
+  checkStatements(
+    runner,
+    source,
+    () => isInTransaction(asQueryRunner(runner)),
+    () => {
+      const transaction = unjoined(runner);
+      if (transaction) transaction.abandoned = true;
+      return transaction !== undefined;
+    },
+  );
+  const { query, stream } = runner;
+  const watched = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
+    if (linkOf(runner)) return send();
+    const before = unjoined(runner);
+    const sendWatched = (): Promise<T> => {
+      watch(sql);
+      const begun = unjoined(runner);
+      if (!begun || begun === before) return send();
+      const answer = begun.admit(sql, source.host(), true)?.then(send) ?? send();
+      return answer.then((result) => (begun.watchDriver(), result));
+    };
+    return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
+  };
+  const failed = (error: unknown): never => {
+    hooks?.noteFailure(error);
+    throw error;
   };
   const startWatched: Runner['startTransaction'] = async (level) => {
-    const start = (): Promise<void> => startTransaction.call(runner, level);
-    if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(start) : start();
+    const send = (): Promise<void> => startTransaction.call(runner, level);
+    if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(send) : send();
     const transaction = noteStart((level as Isolation | undefined) ?? defaultIsolation(runner.connection), false);
     hooks?.begin();
     transaction.starting = true;
-    await start().finally(() => (transaction.starting = false));
+    await send().finally(() => (transaction.starting = false));
     transaction.watchDriver();
   };
-  Object.assign(runner, { watchedForLocks: true, startTransaction: startWatched, query: queryWatched });
+  // From the start, since the user may bind these methods at any time.
+  Object.assign<Runner, Partial<Runner> & object>(Object.assign(runner, { watchedForLocks: true }), {
+    startTransaction: startWatched,
+    query: (...args) =>
+      watched(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
+    stream: (...args) => watched(args[0], () => stream.apply(runner, args)),
+  });
 }
 
-function watchTransactions(runner: Runner, hostOf: Source['host']): void {
-  const { query, stream, commitTransaction, rollbackTransaction } = runner;
-  const watched = async <T>(sql: string, send: () => Promise<T>): Promise<T> => {
-    const transaction = unjoined(runner);
-    if (!transaction || (runner.transactionDepth === 0 && !transaction.raw)) return send();
-    if (transaction.starting && OPENING.test(sql)) return send();
-    transaction.noteStatement();
-    const host = hostOf();
-    if (!host?.isUnderLock()) return send();
-    if (isWrite(sql)) host.foreignWrite(transaction);
-    if (isRead(sql)) await host.foreignRead(transaction);
-    return send();
-  };
-  const failed = (error: unknown): never => {
-    RunnerHooks.of(runner)?.noteFailure(error);
-    throw error;
-  };
+function watchEndings(runner: Runner): void {
+  const { commitTransaction, rollbackTransaction } = runner;
   const ending = (end: () => Promise<void>) => (): Promise<void> => {
     const transaction = unjoined(runner);
     if (!transaction) return end.call(runner);
@@ -192,8 +211,6 @@ function watchTransactions(runner: Runner, hostOf: Source['host']): void {
     });
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
-    query: (...args) => watched(args[0], () => query.apply(runner, args).catch(failed)),
-    stream: (...args) => watched(args[0], () => stream.apply(runner, args)),
     commitTransaction: ending(commitTransaction),
     rollbackTransaction: ending(rollbackTransaction),
   });

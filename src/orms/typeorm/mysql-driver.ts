@@ -75,6 +75,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     hasGuard: true,
     identity: () => dialect.identity ?? null,
     connect: () => connected(gatedRunner(dataSource)),
+    commitsDdl: true,
     status,
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {

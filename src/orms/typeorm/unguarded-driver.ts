@@ -21,6 +21,7 @@ export function unguardedDriver(dataSource: DataSource): Driver {
   return {
     hasGuard: false,
     usesRunner: true,
+    commitsDdl: ['oracle', 'aurora-mysql'].includes(dataSource.options.type),
     interleavesStreams: ['oracle', 'spanner'].includes(dataSource.options.type),
     async connect() {
       if (dataSource.options.type === 'mongodb') {

@@ -1,0 +1,82 @@
+import { expect } from 'chai';
+import { afterCommit, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { answerTo } from '../../support/faults/scene';
+import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, until } from '../../support/race';
+import type { Stack } from '../../support/stack';
+import { dataSourceOf, onOwnConnection } from './support/own-connection';
+
+/** Runs the listener before each COMMIT or RELEASE, for as long as the test. */
+async function withCommitListener(stack: Stack, listener: () => unknown, test: () => Promise<void>): Promise<void> {
+  const { subscribers } = dataSourceOf(stack);
+  subscribers.push({ beforeTransactionCommit: async () => void (await listener()) });
+  await test().finally(() => subscribers.pop());
+}
+
+describeRaces('a call whose callers have ended before it starts', { dialects: SERVERS, orm: 'typeorm' }, (stack) => {
+  const STARTS: Record<string, (start: () => void) => Promise<unknown>> = {
+    'a child': (start) => withTransaction({ propagation: 'NOT_SUPPORTED' }, start),
+    "a child's hook": (start) => withTransaction({ propagation: 'REQUIRES_NEW' }, () => afterCommit(start)),
+  };
+  for (const [where, startIn] of Object.entries(STARTS)) {
+    it(`does not re-enter the key of their open transaction, from ${where}`, async () => {
+      const key = await newCounter(stack);
+      const parentEnded = new Barrier();
+      let late: Promise<string> | undefined;
+      let seen: number | undefined;
+      const read = () => withLockedTransaction(key, async () => (seen = await stack.rows.read(key)));
+      const start = () => void (late = answerTo(withTransaction(() => parentEnded.pass().then(read))));
+      await onOwnConnection(stack, async (runner) => {
+        await runner.startTransaction('READ COMMITTED');
+        await withLockedTransaction({ key, transaction: runner }, () =>
+          increment(stack, key).then(() => startIn(start)),
+        );
+        parentEnded.open();
+        await late?.finally(() => runner.commitTransaction());
+      });
+      expect([await late, seen]).to.deep.equal(['DeadlockError', undefined]);
+    });
+  }
+});
+
+describeRaces('a member of a batch', { dialects: SERVERS, orm: 'typeorm' }, (stack) => {
+  it('shows its work under a later key to the child that keeps only that key', async () => {
+    const key = await newCounter(stack);
+    const [memberEnded, committing] = [new Barrier(), new Barrier()];
+    let commits = -Infinity;
+    let late: Promise<number> | undefined;
+    let hasStarted = false;
+    const sellLate = () =>
+      withLockedTransaction([key, `other:${key}`], () => ((hasStarted = true), increment(stack, key)));
+    const member = async () => {
+      await withLockedTransaction(key, () => increment(stack, key));
+      commits = 0;
+      void withTransaction({ propagation: 'NOT_SUPPORTED' }, () =>
+        memberEnded.pass().then(() => void (late = sellLate())),
+      );
+    };
+    // The first is the member's release.
+    const holdCommit = () => (commits += 1) === 2 && committing.pass();
+    await withCommitListener(stack, holdCommit, async () => {
+      const calls = await queued(`first:${key}`, [async () => {}, member]);
+      await committing.reached;
+      memberEnded.open();
+      await until('the late call has started', () => hasStarted);
+      await stack.rows.read(key);
+      committing.open();
+      await Promise.all(calls);
+    });
+    expect([await late, await stack.rows.read(key)]).to.deep.equal([1, 2]);
+  });
+
+  it('is undone by the timeout of a lock in a listener of its release', async () => {
+    const key = await newCounter(stack);
+    const barrier = new Barrier();
+    let armed = false;
+    const hang = () => withLock({ key, timeoutMs: 300 }, () => increment(stack, key).then(barrier.pass));
+    const listener = () => armed && ((armed = false), answerTo(hang()).then(() => barrier.open()));
+    await withCommitListener(stack, listener, async () => {
+      const [call] = await queued(`first:${key}`, [async () => void (armed = true), async () => {}]);
+      expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['TransactionTimeoutError', 0]);
+    });
+  });
+});
