@@ -14,6 +14,7 @@ const DUPLICATE_KEY = '1062';
 /** The transaction has touched an Aria table. */
 export const NO_SAVEPOINTS = '1178';
 export const NO_SUCH_SAVEPOINT = '1305';
+export const LEVEL_IN_TRANSACTION = '1568';
 export const INTERRUPTED = '1317';
 const STATEMENT_TIMEOUTS = ['3024', '1969'];
 const IDLE_TOO_LONG = '4031';

@@ -11,7 +11,7 @@ import type { ResultTable, TableName } from '../contracts/result-table';
 import { ignore } from '../support/promises';
 import { askingOutside, channelOutside } from './ask';
 import { hasEnded, isBlocking } from './mysql-activity';
-import { classify, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
+import { classify, LEVEL_IN_TRANSACTION, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
 import { MysqlGuards, type MysqlHints } from './mysql-guards';
 import { mysqlInspector, postNotes } from './mysql-inspector';
 import { isOpen, notUndone, ProcedureWatch } from './mysql-procedures';
@@ -59,7 +59,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.procedures = undefined;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
-    await this.sql.run(start);
+    await this.sql.run(start).catch((error: unknown) => {
+      if (this.sql.codeOf(error) !== LEVEL_IN_TRANSACTION) throw error;
+      // The connection's last user has left one open, which START TRANSACTION would have committed.
+      return this.sql.run(['COMMIT AND NO CHAIN', ...start]);
+    });
     return 'held';
   }
 

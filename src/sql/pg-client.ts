@@ -40,12 +40,16 @@ export function runningQuery(client: PgSession): Query {
 const statuses = new WeakMap<PgSession, string | undefined>();
 
 /** As of the server's last answer. An older pg does not keep that, so it is unknown until the next one. */
-export function isInTransaction(client: PgSession): boolean | undefined {
+export function transactionStatus(client: PgSession): string | undefined {
   if (!client.getTransactionStatus && !statuses.has(client)) {
     statuses.set(client, undefined);
     client.connection?.prependListener('readyForQuery', ({ status }) => statuses.set(client, status));
   }
-  const status = client.getTransactionStatus?.() ?? statuses.get(client);
+  return client.getTransactionStatus?.() ?? statuses.get(client);
+}
+
+export function isInTransaction(client: PgSession): boolean | undefined {
+  const status = transactionStatus(client);
   return status ? status !== 'I' : undefined;
 }
 

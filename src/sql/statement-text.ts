@@ -38,6 +38,7 @@ const END =
   /^(?:xa\s+)?(?:commit|(?<!\s)end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
 const BOUNDARY =
   /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!.*\bto\b))\b/is;
+const MENTIONS_BOUNDARY = /\b(?:begin|start|commit|end|abort|rollback)\b/i;
 const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
 /** In these, BEGIN and END enclose the statements of a routine. */
 const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b|^(?:if|case|loop|while|repeat|for)\b/is;
@@ -109,6 +110,14 @@ export function isCommit(sql: string): boolean {
   return statementsIn(sql).some((statement) => COMMIT.test(statement));
 }
 
+/** With or without AND CHAIN. */
+export function endsTransaction(sql: string): boolean {
+  return (
+    MENTIONS_BOUNDARY.test(sql) &&
+    statementsIn(sql).some((statement) => END.test(statement.replace(/\band\s+chain\b/i, '')))
+  );
+}
+
 export function isRollback(sql: string): boolean {
   return statementsIn(sql).every((statement) => ROLLBACK.test(statement));
 }
@@ -147,7 +156,7 @@ export function setsAutocommit(sql: string): boolean | undefined {
 
 /** Whether it leaves a transaction open, if it begins or ends one. */
 export function leavesOpen(sql: string): boolean | undefined {
-  if (!/\b(?:begin|start|commit|end|abort|rollback)\b/i.test(sql)) return undefined;
+  if (!MENTIONS_BOUNDARY.test(sql)) return undefined;
   const last = statementsIn(sql).findLast((statement) => BEGIN.test(statement) || END.test(statement));
   return last === undefined ? undefined : BEGIN.test(last);
 }

@@ -69,6 +69,7 @@ export const MUTATIONS: Mutation[] = [
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres-begin.ts', 'take, statements.PROTECT]', 'take]']),
   without('read-barrier', 252, [RULES, 'barriers.set(grant, barrier);']),
+  shownBy('lost update', 'transactions-of-ended-callers', 69536, ['engine/call.ts', '...forgotten, ']),
   without('older-snapshot', 556, [RULES, 'if (keeps) throw', 'if (false) throw']),
   without('outlasting-write', 2913, [RULES, 'of writes() ? foreign : []', 'of []']),
   shownBy('overlapping holders', 'exclusive-guard', 1, [

@@ -40,6 +40,10 @@ export class GuardAttempts {
     // The server counts how often a session takes a guard, and one release must free it.
     const isNew = (grant: Grant): boolean => isPermit(grant) || !kept.some(({ key }) => key === grant.key);
     const wanted = (this.#wanted = kept.length > 0 ? grants.filter(isNew) : grants);
+    // It would also grant one that the session keeps for a call of another configuration, which has its own queue.
+    if (kept.length > 0 && grants.some((grant) => kept.some((other) => excludes(other, grant)))) {
+      return sleep(Math.min(waitMs, SLOT_SLICE_MS), 'busy');
+    }
     if (wanted.length === 0) return send(undefined);
     const permits = database.singleConnection ? [] : wanted.filter(isPermit);
     if (permits.length === 0) return send(this.#request(waitMs, leaseMs));
@@ -145,6 +149,10 @@ export class GuardAttempts {
     const own = this.session.guarded.filter((grant) => grant.key === key).map(({ guardKey }) => guardKey);
     return slotKeys(nameOf(key), root.mode.limit).filter((slot) => !own.includes(slot));
   }
+}
+
+function excludes(one: Grant, other: Grant): boolean {
+  return one.key === other.key && !isPermit(one) && !(isSharer(one) && isSharer(other));
 }
 
 function isPermit({ root }: Grant): boolean {

@@ -90,6 +90,7 @@ export class Session implements Guard, OpenSession {
 
   use(user: SessionUser): void {
     this.#user = user;
+    if (this.#kept.length > 0) void this.#forgetUnneeded();
   }
 
   markDirty(): void {
@@ -203,7 +204,7 @@ export class Session implements Guard, OpenSession {
   }
 
   dropUnneeded(): Wait {
-    if (this.#state !== 'kept') return undefined;
+    if (this.#state !== 'kept') return this.#user?.state === 'open' ? this.#forgetUnneeded() : undefined;
     this.#state = transition(NEXT, this.#state, 'in-use');
     return settlesWithin(this.rollBackAndRelease(), RELEASE_MS);
   }
@@ -218,6 +219,15 @@ export class Session implements Guard, OpenSession {
     if (this.#state === 'kept') handOver();
     else (this.#heirs ??= new Set()).add(handOver);
     return () => void this.#heirs?.delete(handOver);
+  }
+
+  /** The server keeps their guards until this transaction ends, which may itself be waiting for the keys. */
+  #forgetUnneeded(): Wait {
+    const unneeded = this.#kept.filter(({ stands, needed }) => !stands && !needed);
+    if (unneeded.length === 0) return undefined;
+    this.#kept = this.#kept.filter((grant) => !unneeded.includes(grant));
+    this.#guarded = this.#guarded.filter((grant) => !unneeded.includes(grant));
+    return unneeded.reduce<Wait>((released, grant) => both(released, grant.detachGuard()), undefined);
   }
 
   async #renewConnection(): Promise<Session> {

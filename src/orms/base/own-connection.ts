@@ -4,6 +4,7 @@ import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
 import {
+  endsTransaction,
   fitsInTransaction,
   isCommit,
   isRead,
@@ -18,9 +19,12 @@ import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
 import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
-import { effectsOf } from './statements';
+import { answeredWithRollback, effectsOf } from './statements';
 
-type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] };
+type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
+  /** Under a lock. */
+  wrote: boolean;
+};
 
 const NO_ANSWER =
   'The COMMIT of this write got no answer, so it may or may not be stored. Read it back under the same key.';
@@ -38,7 +42,11 @@ export class OwnConnection {
     private readonly hosts: Hosts,
     private readonly run: (sql: string) => Promise<unknown>,
     private readonly client: Stoppable,
-  ) {}
+    /** Whether its last user has left it in a transaction, which a BEGIN would not replace. */
+    isLeftOpen: boolean,
+  ) {
+    if (isLeftOpen) this.#begin(-Infinity, -Infinity);
+  }
 
   /** `endOfStream` is for a `send` that resolves before the statement has ended. */
   query<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
@@ -102,7 +110,10 @@ export class OwnConnection {
     this.#noteStart(sql);
     if (!host || isRollback(sql)) return this.#send(sql, send);
     const begun = this.#begun;
-    if (begun && isWriteOrDdl(sql)) host.foreignWrite(begun);
+    if (begun && host.isUnderLock() && isWriteOrDdl(sql)) {
+      host.foreignWrite(begun);
+      begun.wrote = true;
+    }
     if (begun && isRead(sql)) await host.foreignRead(begun);
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;
@@ -118,16 +129,24 @@ export class OwnConnection {
 
   #noteStart(sql: string): void {
     if (this.#begun) this.#begun.snapshotAt = Math.min(this.#begun.snapshotAt, performance.now());
-    else if (leavesOpen(sql)) {
-      const startedAt = performance.now();
-      const snapshotAt = takesSnapshot(sql) ? startedAt : Infinity;
-      this.#begun = { startedAt, snapshotAt, open: true, keepsSnapshot: () => this.#keepsSnapshot() };
-    }
+    else if (leavesOpen(sql)) this.#begin(performance.now(), takesSnapshot(sql) ? performance.now() : Infinity);
+  }
+
+  #begin(startedAt: number, snapshotAt: number): void {
+    this.#begun = { startedAt, snapshotAt, open: true, wrote: false, keepsSnapshot: () => this.#keepsSnapshot() };
   }
 
   #send<T>(sql: string, send: () => Promise<T>): Promise<T> {
-    if (this.#begun && leavesOpen(sql) === false) this.#end();
-    return send();
+    const begun = this.#begun;
+    if (!begun || !endsTransaction(sql)) return send();
+    // SQL that goes on to write in its next transaction is not told apart from SQL that leaves the first one open.
+    const goesOn = leavesOpen(sql) !== false;
+    if (!(goesOn && isWriteOrDdl(sql))) this.#end();
+    if (goesOn && !this.#begun) this.#begin(performance.now(), performance.now());
+    if (!begun.wrote || !isCommit(sql)) return send();
+    return send().then((result) =>
+      (result as SqlResult | undefined)?.command === 'ROLLBACK' ? Promise.reject(answeredWithRollback()) : result,
+    );
   }
 
   #end(): void {

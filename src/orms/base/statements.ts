@@ -1,5 +1,5 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
-import { PropagationError } from '../../errors';
+import { PropagationError, UnexpectedRollbackError } from '../../errors';
 import {
   boundaryIn,
   isCommit,
@@ -105,4 +105,12 @@ export function admitPastGate(link: TransactionLink, sql: string, host: Database
   const refusal = boundaryErrorUnderLock(link, sql, host);
   if (refusal) throw refusal;
   link.admit?.();
+}
+
+/** For the COMMIT of a transaction that the user began, and that a locked call has written in. */
+export function answeredWithRollback(): UnexpectedRollbackError {
+  return new UnexpectedRollbackError(
+    'The server answered COMMIT with ROLLBACK, because a statement failed and its error was caught. Let the error ' +
+      'through, or set a savepoint before that statement.',
+  );
 }

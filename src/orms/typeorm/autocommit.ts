@@ -6,11 +6,11 @@ import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { admitPastGate, beginsInVain, effectsOf } from '../base/statements';
-import type { Session, Source } from './driver';
+import { writesIn, type Session, type Source } from './driver';
 import { OpenStream } from './open-stream';
 import { refuseReplica } from './replica';
 import { asRunner, BY_LIBRARY, clientOf, hasPass, linkOf, runnerOf, type Runner } from './runner';
-import { admitOnPooled, distrustConnection, UnseenTransaction } from './unseen-transaction';
+import { admitOnPooled, distrustConnection, OwnSession } from './session-status';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
 const temporary = new WeakSet<Runner>();
@@ -63,17 +63,19 @@ export function checkStatements(
     throw error;
   };
   const { status } = source.driver;
-  let unseen: UnseenTransaction | undefined;
+  let session: OwnSession | undefined;
+  const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
     if (isRead(sql)) await refuseReplica(runner, host);
     if (inTransaction || !status || runner.isReleased) return;
     if (temporary.has(runner)) await admitOnPooled(runner, status, sql);
-    else await (unseen ??= new UnseenTransaction(runner, status)).admit(sql, host);
+    else await ownSession()?.admit(sql, host);
   };
-  const checked = <T>(sql: string, send: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
+  const checked = <T>(sql: string, sendNow: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     const link = linkOf(runner);
     // A method that was bound before the transaction was joined comes here past the gate.
-    if (link) return hasPass(runner) ? send() : start(() => (admitPastGate(link, sql, hostOf()), send()));
+    if (link) return hasPass(runner) ? sendNow() : start(() => (admitPastGate(link, sql, hostOf()), sendNow()));
+    const send = (): Promise<T> => session?.follow(sql, sendNow) ?? sendNow();
     const inTransaction = isInTransaction();
     const host = hostOf();
     if (!host?.checksStatements() || isRollback(sql)) return send();
@@ -84,6 +86,8 @@ export function checkStatements(
     const commitsItself = !inTransaction && !source.driver.singleConnection;
     const cancellation = commitsItself ? Cancellation.of(sql, stoppable(runner, source)) : undefined;
     if (state === 'unchecked') state = 'checked';
+    const writes = host.isUnderLock() && writesIn(source.driver, sql);
+    if (writes && inTransaction) ownSession()?.noteWrite(host);
     let admitted = false;
     const answer = host.autocommit({
       ...effectsOf(sql),
@@ -95,9 +99,9 @@ export function checkStatements(
         if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
         await admit();
         admitted = true;
-        if (!cancellation) return send();
-        const result = await cancellation.follow(send(), sendOn ? undefined : (rows) => endOfStream(rows, runner));
-        unseen?.noteWrite(sendOn && result, host);
+        const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
+        const result = await (cancellation?.follow(send(), endOf) ?? send());
+        if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
         return result;
       },
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
@@ -121,7 +125,7 @@ export function checkStatements(
         return release.call(runner);
       };
       const unfit = state === 'refused' || (leftOpen && state === 'checked');
-      return unseen?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
+      return session?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
     },
     connect(by?: symbol) {
       const host = by === BY_LIBRARY || isConnected(runner) || temporary.has(runner) ? undefined : hostOf();

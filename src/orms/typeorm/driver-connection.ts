@@ -8,7 +8,7 @@ type Method = (...args: unknown[]) => unknown;
 const SENDING = ['query', 'execute', 'prepare'];
 
 /** Tells of its next statement. */
-export function onNextUse(runner: Runner, listener: () => void): void {
+export function onNextUse(runner: Runner, listener: (query: unknown) => void): void {
   const client = clientOf<unknown>(runner);
   if (!isRecord(client)) return;
   const restores: (() => void)[] = [];
@@ -20,7 +20,7 @@ export function onNextUse(runner: Runner, listener: () => void): void {
     );
     client[name] = (...args: unknown[]): unknown => {
       for (const restore of restores.splice(0)) restore();
-      listener();
+      listener(args[0]);
       return send.apply(client, args);
     };
   }

@@ -2,6 +2,7 @@ import type { DataSource, QueryRunner } from 'typeorm';
 import type { TransactionControl } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/database';
 import type { Begun } from '../../sql/dialects';
+import { isWrite, isWriteOrDdl } from '../../sql/statement-text';
 import { asRunner, BY_LIBRARY, type Runner } from './runner';
 
 /** One kind of database behind TypeORM. */
@@ -34,6 +35,8 @@ export type SessionStatus = 'autocommit' | 'manual' | 'open' | 'snapshot';
 export interface StatusReader {
   /** By the server's last answer, which on MySQL must be given. */
   seemsOpen(runner: Runner, result?: unknown): boolean;
+  /** Whether a statement has failed, after which COMMIT rolls back. */
+  isAborted?(runner: Runner): Promise<boolean>;
   ask(runner: Runner): Promise<SessionStatus>;
 }
 
@@ -55,6 +58,10 @@ export interface Session {
   destroy?(): void;
   /** Called when a transaction that the user began has ended. */
   readonly handBack?: (() => Promise<void>) | undefined;
+}
+
+export function writesIn({ commitsDdl }: Driver, sql: string): boolean {
+  return commitsDdl ? isWrite(sql) : isWriteOrDdl(sql);
 }
 
 export function connected(runner: Runner): Promise<Runner> {

@@ -1,17 +1,52 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
+import type { Isolation } from '../../contracts/control';
 import { postgresDialect } from '../../sql/dialects';
 import type { PoolSettings } from '../../sql/pg-cancel';
-import { abandonCursor, isInTransaction, runningQuery, type PgSession } from '../../sql/pg-client';
+import {
+  abandonCursor,
+  isInTransaction,
+  runningQuery,
+  sendTogether,
+  transactionStatus,
+  type PgSession,
+} from '../../sql/pg-client';
+import { ABORTED } from '../../sql/postgres-errors';
+import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
-import { connected, gatedRunner, type Driver, type Session } from './driver';
+import { connected, gatedRunner, type Driver, type Session, type StatusReader } from './driver';
 import { logged } from './logged';
 import { clientOf, type Runner } from './runner';
 
-type PgClient = PgSession & EventEmitter;
+type PgClient = PgSession & EventEmitter & { readonly readyForQuery?: boolean };
 
 type PostgresRunner = Runner & { databaseConnection: PgClient; releasePostgresConnection(error: Error): unknown };
+
+/** Nothing if the transaction is aborted. An error reaches its caller before the status does. */
+async function askIsolation(client: PgClient): Promise<Isolation | undefined> {
+  try {
+    return toIsolation((await sendTogether(client, ['SHOW transaction_isolation'])).rows[0]?.transaction_isolation);
+  } catch (error) {
+    if ((error as { code?: unknown }).code === ABORTED) return undefined;
+    throw error;
+  }
+}
+
+const status: StatusReader = {
+  seemsOpen: (runner) => isInTransaction(clientOf(runner)) === true,
+  async isAborted(runner) {
+    const client = clientOf<PgClient>(runner);
+    const isFine = client.readyForQuery && transactionStatus(client) === 'T';
+    return !isFine && (await askIsolation(client)) === undefined;
+  },
+  async ask(runner) {
+    const client = clientOf<PgClient>(runner);
+    if (isInTransaction(client) === false && !runningQuery(client)) return 'autocommit';
+    const isolation = await askIsolation(client);
+    return isInTransaction(client) ? (keepsSnapshot(isolation) ? 'snapshot' : 'open') : 'autocommit';
+  },
+};
 
 export function postgresDriver(dataSource: DataSource): Driver {
   const dialect = postgresDialect();
@@ -19,15 +54,7 @@ export function postgresDriver(dataSource: DataSource): Driver {
   return {
     hasGuard: true,
     connect: () => connected(gatedRunner(dataSource)),
-    status: {
-      seemsOpen: (runner) => isInTransaction(clientOf(runner)) === true,
-      async ask(runner) {
-        const client = clientOf<PgClient>(runner);
-        if (isInTransaction(client) === false && !runningQuery(client)) return 'autocommit';
-        const keepsSnapshot = await new DriverSession(dialect, driver, client).control.keepsSnapshot();
-        return isInTransaction(client) ? (keepsSnapshot ? 'snapshot' : 'open') : 'autocommit';
-      },
-    },
+    status,
     isConflict: (error) => isConflict(dialect, driver, error),
     open(given, begun) {
       const runner = given as PostgresRunner;

@@ -7,12 +7,13 @@ import { builderWatcher } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
-import { isInTransaction, watchRunner } from './hand-started';
+import { isInTransaction } from './hand-started';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
 import { runnerForUnrouted } from './unrouted';
+import { watchRunner } from './watch-runner';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
 type Transact = EntityManager['transaction'];

@@ -1,5 +1,6 @@
 import type { Failure } from '../failure';
 import { nameOf, type History, type Holder, type Statement } from '../programs/history';
+import type { Step } from '../programs/program';
 import { fateOf, outermost } from './answers';
 import type { Evidence } from './evidence';
 
@@ -27,8 +28,16 @@ function mayRelyOn({ read, last }: Span, holder: Holder): boolean {
   return read.relies.maybe.includes(holder) || last.relies.maybe.includes(holder);
 }
 
+/** Whether one call has asked for the key, and does nothing but this read and this write. */
+function isWhole({ read, last, holder: { taker } }: Span): boolean {
+  const { body } = taker.step;
+  const isAccess = (step: Step): boolean => (step.do === 'read' || step.do === 'write') && !step.outer;
+  return read.place.call === taker && last.place.call === taker && body.every(isAccess);
+}
+
 /** Whether the program got in its own way, under one tenure of the key. No lock can help with that. */
 function isOwnDoing(one: Span, other: Span): boolean {
+  if (isWhole(one) && isWhole(other)) return false;
   // Branches of one method, of which at most one has asked for the key again.
   if (mayRelyOn(one, other.holder) || mayRelyOn(other, one.holder)) return true;
   // A value that was read from the transaction's own writes, and carried to a child outside it.

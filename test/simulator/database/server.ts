@@ -72,7 +72,7 @@ export interface OutsideSession {
 
 /** The faults that count each kind of event. */
 const STRIKES = {
-  sending: ['delay COMMIT'],
+  sending: ['delay COMMIT', 'stall COMMIT'],
   commit: ['refuse COMMIT', 'lose COMMIT', 'lose answer to COMMIT'],
   emptyCommit: ['lose empty COMMIT'],
   statement: ['deadlock victim'],

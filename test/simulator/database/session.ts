@@ -59,6 +59,11 @@ export abstract class Session {
     return this.alive && this.#work !== undefined;
   }
 
+  /** Until its next message, it is at work and not silent. */
+  stall(): void {
+    this.#clearTimers();
+  }
+
   receive(message: Message, sentAt: number): void {
     if (!this.alive) return;
     this.#clearTimers();

@@ -146,10 +146,11 @@ export class Socket implements Client {
 
   #delayCommit(): void {
     const fault = this.session.hasWritten ? this.server.faultAt('sending') : undefined;
-    if (fault?.kind !== 'delay COMMIT') return;
+    if (fault?.kind !== 'delay COMMIT' && fault?.kind !== 'stall COMMIT') return;
     this.server.world.trouble(`the COMMIT of db${this.session.id} is delayed by ${fault.ms} ms`);
     this.#lastArrival = Math.max(this.#lastArrival, this.process.now + fault.ms);
-    if (fault.breaks) this.ended(undefined, []);
+    if (fault.kind === 'stall COMMIT') this.session.stall();
+    else if (fault.breaks) this.ended(undefined, []);
   }
 
   #toServer(action: () => void): void {

@@ -5,6 +5,7 @@ import { drawFault, drawPause } from './draw-faults';
 import { drawModes } from './draw-modes';
 import { drawNarrowCase } from './draw-narrow-case';
 import { drawOptions } from './draw-options';
+import { drawRelay } from './draw-relay';
 import { drawResults } from './draw-results';
 import { KEYS, LARGE_POOL, LEASE_MS, type CallOptions, type CallStep, type Program, type Step } from './program';
 
@@ -251,6 +252,7 @@ class Generator {
 /** The first release has exclusive keys only, and stores no results. */
 export function generate(seed: number, engine: 'current' | 'release' = 'current'): Program {
   if (seed % 100 === 99 && engine === 'current') return drawLateLease(seed);
+  if (seed % 25 === 11 && engine === 'current') return drawRelay(seed);
   const program = new Generator(seed).program();
   return engine === 'release' ? program : drawResults(drawModes(program));
 }

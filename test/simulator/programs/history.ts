@@ -28,6 +28,8 @@ export interface Transaction {
   readonly owner: Call;
   /** The methods, joined calls and hooks that its COMMIT waits for. With none, it may have committed. */
   busy: number;
+  /** Those of them that wait for keys. One that is refused lets the transaction go on before it is answered. */
+  waiting: number;
   /** The keys taken in it, which it keeps to its end. */
   readonly holders: Holder[];
 }

@@ -3,7 +3,7 @@ import { describeError } from '../failure';
 import type { Extras } from './extras';
 import { hasJoined, History, resultOf, type Call, type Place, type Statement, type Transaction } from './history';
 import { lockKey } from './lock-key';
-import type { CallStep, HookName, Step, Task } from './program';
+import { asksForKeys, type CallStep, type HookName, type Step, type Task } from './program';
 import * as rules from './reliance';
 
 /** Exists from the start, so that inserting it fails. */
@@ -35,6 +35,10 @@ export interface Runtime {
 
 class PlannedError extends Error {
   override readonly name = 'PlannedError';
+}
+
+function waitsToJoin(call: Call): boolean {
+  return hasJoined(call) && !call.startedAt && asksForKeys(call.step);
 }
 
 /** Runs the tasks of one process, and writes down what they see. */
@@ -171,6 +175,7 @@ export class Interpreter {
     const { log } = this.runtime;
     let call = this.#noteCall(step, caller);
     if (hasJoined(call)) call.transaction!.busy += 1;
+    if (waitsToJoin(call)) call.transaction!.waiting += 1;
     log?.(`#${step.id} is called: ${step.api} ${step.keys} ${step.options.propagation ?? ''}`);
     try {
       const extras = step.api !== 'transaction' && call.transaction?.owner === call ? this.runtime.extras : undefined;
@@ -193,6 +198,7 @@ export class Interpreter {
     } finally {
       call.answeredMs = this.runtime.now();
       if (hasJoined(call)) call.transaction!.busy -= 1;
+      if (waitsToJoin(call)) call.transaction!.waiting -= 1;
     }
   }
 
@@ -215,6 +221,7 @@ export class Interpreter {
   async #method(call: Call): Promise<string> {
     const { history } = this;
     const { step, scope, caller, transaction } = call;
+    if (waitsToJoin(call)) transaction!.waiting -= 1;
     call.relies = rules.relianceOfMethod(call);
     call.startedAt = history.tick();
     call.startedMs = this.runtime.now();

@@ -90,6 +90,8 @@ export type Fault =
   | { kind: 'lose empty COMMIT'; nth: number }
   /** The nth that has something to store spends `ms` in the network. If it `breaks`, only the process hears of that. */
   | { kind: 'delay COMMIT'; nth: number; ms: number; breaks: boolean }
+  /** The nth that has something to store waits on the server, as for a standby. */
+  | { kind: 'stall COMMIT'; nth: number; ms: number }
   /** Strikes the nth statement of the program that runs in a transaction. */
   | { kind: 'deadlock victim'; nth: number };
 

@@ -49,12 +49,13 @@ export function placeCall(call: Call, toldOfEnd: boolean): void {
   const around = call.caller.scope;
   if (propagation === 'NOT_SUPPORTED' || propagation === 'NEVER') return;
   if (propagation === 'REQUIRES_NEW' || (!around && propagation !== 'SUPPORTS')) {
-    call.transaction = { owner: call, busy: 0, holders: [] };
+    call.transaction = { owner: call, busy: 0, waiting: 0, holders: [] };
     call.scope = { call, parent: undefined, transaction: call.transaction };
     return;
   }
   // A lock alone does not join a transaction that has been given up on.
-  call.transaction = call.step.api === 'withLock' && toldOfEnd ? undefined : openTransaction(call.caller);
+  const open = call.step.api === 'withLock' && toldOfEnd ? undefined : openTransaction(call.caller);
+  call.transaction = open && open.busy > open.waiting ? open : undefined;
   // A joined call that fails dooms its transaction, so like a savepoint it never leaves its work behind.
   call.scope = propagation === 'SUPPORTS' ? around : { call, parent: around, transaction: call.transaction };
 }

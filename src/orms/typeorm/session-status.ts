@@ -1,9 +1,9 @@
 // A session can be in a transaction that no SQL text has shown: one begun through the driver or a procedure, or left by
 // the connection's last user. Under a lock, the server is asked.
 import type { DatabaseHost, ForeignTransaction } from '../../contracts/database';
-import { isRead, isWrite } from '../../sql/statement-text';
+import { endsTransaction, isCommit, isRead, isWrite } from '../../sql/statement-text';
 import { ignore, settlesWithin } from '../../support/promises';
-import { leftInTransaction } from '../base/statements';
+import { answeredWithRollback, leftInTransaction } from '../base/statements';
 import type { SessionStatus, StatusReader } from './driver';
 import { STANDSTILL_AT_COMMIT_MS } from './limits';
 import { clientOf, type Runner } from './runner';
@@ -24,32 +24,38 @@ export async function admitOnPooled(runner: Runner, status: StatusReader, sql: s
   else if (found !== 'open' || isWrite(sql)) throw leftInTransaction();
 }
 
-/** That of the user's own runner. */
-export class UnseenTransaction implements ForeignTransaction {
-  /** Its true start is unknown, so it is judged by whether it is still open when the call ends. */
+/** The writes of locked calls that a session has not committed. */
+class PendingWrites implements ForeignTransaction {
+  /** The server does not tell the start, so they are judged by whether they are still pending when the call ends. */
   readonly startedAt = Infinity;
-  /** Whether it may have a write of a locked call that is not committed. */
-  #open = false;
+  open = true;
+  #lastAnswer: Promise<boolean> | undefined;
+
+  constructor(private readonly ask: () => Promise<SessionStatus>) {}
+
+  get ending(): Promise<boolean> | undefined {
+    if (this.#lastAnswer || !this.open) return this.#lastAnswer;
+    const asked = this.ask().then((found) => (this.open &&= found === 'open' || found === 'snapshot'), ignore);
+    // A stream that nobody reads would hold up the answer for ever.
+    return settlesWithin(asked, STANDSTILL_AT_COMMIT_MS).then(() => this.open);
+  }
+
+  askOnceMore(): Promise<boolean> | undefined {
+    return (this.#lastAnswer = this.ending);
+  }
+}
+
+/** The session of the user's own runner, as its server tells it. */
+export class OwnSession {
+  #pending: PendingWrites | undefined;
   /** When the session last had no transaction. */
   #clearAt = -Infinity;
   #asked: Promise<SessionStatus> | undefined;
-  #lastAnswer: Promise<boolean> | undefined;
 
   constructor(
     private readonly runner: Runner,
     private readonly status: StatusReader,
   ) {}
-
-  get open(): boolean {
-    return this.#open;
-  }
-
-  get ending(): Promise<boolean> | undefined {
-    if (this.#lastAnswer || !this.#open) return this.#lastAnswer;
-    const asked = this.#ask().then((found) => (this.#open = found === 'open' || found === 'snapshot'), ignore);
-    // A stream that nobody reads would hold up the answer for ever.
-    return settlesWithin(asked, STANDSTILL_AT_COMMIT_MS).then(() => this.#open);
-  }
 
   /** Asks once for each new lock, and before any kind of statement, since that may itself begin a transaction. */
   admit(sql: string, host: DatabaseHost): Promise<void> | undefined {
@@ -57,16 +63,29 @@ export class UnseenTransaction implements ForeignTransaction {
     return host.foreignRead({ snapshotAt: this.#clearAt, keepsSnapshot });
   }
 
-  /** Call it after a write that should have committed by itself. */
-  noteWrite(result: unknown, host: DatabaseHost): void {
-    if (!this.status.seemsOpen(this.runner, result)) return;
-    this.#open = true;
-    host.foreignWrite(this);
+  /** For a write that is, or may be, part of a transaction. */
+  noteWrite(host: DatabaseHost): void {
+    if (!this.#pending?.open) this.#pending = new PendingWrites(() => this.#ask());
+    host.foreignWrite(this.#pending);
   }
 
-  /** Before the release. If it is open then, it has not ended in time for anyone. */
+  /** Sends any statement, and notices if it ends the transaction. */
+  follow<T>(sql: string, send: () => Promise<T>): Promise<T> {
+    const pending = this.#pending;
+    return pending?.open && endsTransaction(sql) ? this.#end(pending, isCommit(sql), send) : send();
+  }
+
+  /** Before the release. Writes that are pending then have not been committed in time for anyone. */
   isAbandoned(): Promise<boolean> | undefined {
-    return (this.#lastAnswer = this.ending);
+    return this.#pending?.askOnceMore();
+  }
+
+  async #end<T>(pending: PendingWrites, commits: boolean, send: () => Promise<T>): Promise<T> {
+    const isInVain = commits && (await this.status.isAborted?.(this.runner));
+    const result = await send();
+    pending.open = false;
+    if (isInVain) throw answeredWithRollback();
+    return result;
   }
 
   #ask(): Promise<SessionStatus> {

@@ -1,0 +1,111 @@
+import type { Isolation } from '../../contracts/control';
+import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
+import { deferred, ignore } from '../../support/promises';
+import { checkStatements } from './autocommit';
+import type { Source } from './driver';
+import { HandStarted, isInTransaction, unjoined } from './hand-started';
+import { forbidReplay } from './replay';
+import { asQueryRunner, clientOf, defaultIsolation, linkOf, type Runner } from './runner';
+import { RunnerHooks } from './runner-hooks';
+
+/** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
+export function watchRunner(runner: Runner, source: Source): void {
+  if ('watchedForLocks' in runner) return;
+  const { connect, startTransaction } = runner;
+  let nextIsolation: Isolation | undefined;
+  let commitsByHand = false;
+  let hooks: RunnerHooks | undefined;
+  const noteStart = (isolation: Isolation | undefined, raw: boolean): HandStarted => {
+    if (!hooks) watchEndings(runner);
+    hooks ??= new RunnerHooks(runner, source);
+    const transaction = new HandStarted(runner, source.driver, isolation ?? nextIsolation, raw);
+    nextIsolation = undefined;
+    return transaction;
+  };
+  // In a transaction of the library it would also wait at the gate for the statement that failed.
+  forbidReplay(runner, () => Boolean(linkOf(runner) ?? source.host()?.isUnderLock()));
+  const watch = (sql: string): void => {
+    const current = unjoined(runner);
+    if (setsIsolation(sql)) {
+      const named = isolationNamedIn(sql) as Isolation | undefined;
+      if (current) current.setIsolation(named);
+      else nextIsolation = named;
+    } else if (!current && !leavesOpen(sql) && nextIsolation?.startsWith('READ ')) {
+      // The statement may use the level up.
+      nextIsolation = undefined;
+    }
+    current?.noteIfRestarted(sql);
+    const automatic = setsAutocommit(sql);
+    commitsByHand = automatic === undefined ? commitsByHand : !automatic;
+    const open = runner.isTransactionActive ? undefined : (leavesOpen(sql) ?? (automatic ? false : undefined));
+    const begun = open && !current ? noteStart(undefined, true) : undefined;
+    if (begun && takesSnapshot(sql)) begun.noteStatement();
+    if (open === false && current) current.rawEnded = true;
+    if (commitsByHand && !runner.isTransactionActive && !unjoined(runner)) noteStart(undefined, true).implicit = true;
+  };
+  runner.connect = () => {
+    const connected = connect.call(runner);
+    if (!clientOf(runner)) connected.then(() => unjoined(runner)?.inheritOpenTransaction(), ignore);
+    return connected;
+  };
+  checkStatements(
+    runner,
+    source,
+    () => isInTransaction(asQueryRunner(runner)),
+    () => {
+      const transaction = unjoined(runner);
+      if (transaction) transaction.abandoned = true;
+      return transaction !== undefined;
+    },
+  );
+  const { query, stream } = runner;
+  const watched = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
+    if (linkOf(runner)) return send();
+    const before = unjoined(runner);
+    const sendWatched = (): Promise<T> => {
+      watch(sql);
+      const begun = unjoined(runner);
+      if (!begun || (begun === before && !begun.isOpening(sql))) return send();
+      const answer = begun.admit(sql, source.host(), true)?.then(send) ?? send();
+      return answer.then((result) => (begun.watchDriver(), result));
+    };
+    return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
+  };
+  const failed = (error: unknown): never => {
+    hooks?.noteFailure(error);
+    throw error;
+  };
+  const startWatched: Runner['startTransaction'] = async (level) => {
+    const send = (): Promise<void> => startTransaction.call(runner, level);
+    if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(send) : send();
+    const transaction = noteStart((level as Isolation | undefined) ?? defaultIsolation(runner.connection), false);
+    hooks?.begin();
+    transaction.starting = true;
+    await send().finally(() => (transaction.starting = false));
+  };
+  // From the start, since the user may bind these methods at any time.
+  Object.assign<Runner, Partial<Runner> & object>(Object.assign(runner, { watchedForLocks: true }), {
+    startTransaction: startWatched,
+    query: (...args) =>
+      watched(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
+    stream: (...args) => watched(args[0], () => stream.apply(runner, args)),
+  });
+}
+
+function watchEndings(runner: Runner): void {
+  const { commitTransaction, rollbackTransaction } = runner;
+  const ending = (end: () => Promise<void>) => (): Promise<void> => {
+    const transaction = unjoined(runner);
+    if (!transaction) return end.call(runner);
+    const ended = deferred();
+    transaction.ending = ended.promise;
+    return end.call(runner).finally(() => {
+      transaction.ending = undefined;
+      ended.resolve();
+    });
+  };
+  Object.assign<Runner, Partial<Runner>>(runner, {
+    commitTransaction: ending(commitTransaction),
+    rollbackTransaction: ending(rollbackTransaction),
+  });
+}

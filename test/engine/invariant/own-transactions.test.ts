@@ -1,0 +1,78 @@
+import { expect } from 'chai';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { answerTo } from '../../support/faults/scene';
+import { describeRaces, newCounter, SERVERS } from '../../support/race';
+import { dataSourceOf, onOwnConnection, type Own } from './support/own-connection';
+
+const READ = 'SELECT count(*) FROM counter';
+const ONE_CONNECTION = { redis: false, options: () => ({ poolSize: 1 }) };
+
+const write = (key: string) => `UPDATE counter SET value = 9 WHERE id = '${key}'`;
+
+async function send(own: Own, ...statements: string[]): Promise<void> {
+  for (const sql of statements) await own.query(sql);
+}
+
+for (const orm of ['typeorm', 'pg']) {
+  describeRaces("the user's own transaction", { ...ONE_CONNECTION, dialects: ['postgres'], orm }, (stack) => {
+    const begin = (own: Own) => own.startTransaction?.() ?? own.query('BEGIN');
+    const underLock = (key: string, use: (own: Own) => Promise<unknown>) =>
+      answerTo(withLock({ key, guard: false }, () => onOwnConnection(stack, use)));
+
+    it("does not pass for fresh inside one that the connection's last user left", async () => {
+      const key = await newCounter(stack);
+      await stack.query(`BEGIN ISOLATION LEVEL REPEATABLE READ; ${READ}`);
+      const read = (own: Own) => begin(own).then(() => send(own, READ).finally(() => own.query('ROLLBACK')));
+      expect(await underLock(key, read)).to.equal('StaleSnapshotError');
+    });
+
+    it('is an error if the server answers its COMMIT with ROLLBACK', async () => {
+      const key = await newCounter(stack);
+      const swallow = (own: Own) =>
+        answerTo(send(own, 'BEGIN', write(key), 'SELECT 1 / 0')).then(() => own.query('COMMIT'));
+      expect([await underLock(key, swallow), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
+    });
+
+    it('has ended in time with COMMIT AND CHAIN', async () => {
+      const key = await newCounter(stack);
+      const answer = await underLock(key, (own) => begin(own).then(() => send(own, write(key), 'COMMIT AND CHAIN')));
+      expect([answer, await stack.rows.read(key)]).to.deep.equal(['done', 9]);
+    });
+  });
+}
+
+describeRaces("the user's own runner", { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
+  it('fails the locked call whose write only seems to be committed', async () => {
+    const key = await newCounter(stack);
+    const answer = await onOwnConnection(stack, (runner) => {
+      const seemToEnd = () =>
+        stack.options.dialect === 'postgres' ? runner.startTransaction() : runner.query('SET autocommit = 1');
+      const method = () => send(runner, 'BEGIN', write(key)).then(seemToEnd);
+      return answerTo(withLockedTransaction(key, method));
+    });
+    expect([answer, await stack.rows.read(key)]).to.deep.equal(['PropagationError', 0]);
+  });
+
+  it("has a snapshot once a subscriber has read on the driver's connection", async () => {
+    const key = await newCounter(stack);
+    const { subscribers } = dataSourceOf(stack);
+    const answer = await onOwnConnection(stack, async (runner) => {
+      const client = await runner.connect();
+      subscribers.push({ afterTransactionStart: () => (client.promise?.() ?? client).query(READ) });
+      await runner.startTransaction('REPEATABLE READ').finally(() => subscribers.pop());
+      return answerTo(withLock({ key, transaction: runner }, () => {}));
+    });
+    expect(answer).to.equal('StaleSnapshotError');
+  });
+});
+
+describeRaces(
+  'a transaction with a level',
+  { ...ONE_CONNECTION, dialects: ['mariadb', 'mysql'], orm: 'typeorm' },
+  (stack) => {
+    it('begins on a connection that its last user left in another', async () => {
+      await stack.query('BEGIN');
+      expect(await answerTo(withTransaction(() => stack.query(READ)))).to.equal('done');
+    });
+  },
+);
