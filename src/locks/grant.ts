@@ -104,6 +104,11 @@ export class Grant {
     return false;
   }
 
+  /** Whether its owner has ended, and nothing uses it but one nested grant. */
+  get isOnlyLent(): boolean {
+    return this.#owner === 'closed' && this.#dependents === 0 && this.#nested?.size === 1;
+  }
+
   /** Whether the owner still waits for a connection or a guard. */
   get preparing(): boolean {
     return this.#owner === 'preparing';

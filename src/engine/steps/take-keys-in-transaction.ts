@@ -11,6 +11,7 @@ import { checkOuterGrants } from '../invariant';
 import { shareReadBarrier } from '../statement-rules';
 import type { Scope } from '../transaction/scope';
 import { admitToStore } from './admit';
+import { noteIfBorrowed, refuseBesideLender } from './borrowed-keys';
 import { GuardAttempts } from './guard-attempts';
 import type { CallRequest } from './lock-request';
 import { grantsInOtherStores, grantToReenter, refuseKeysOf, transactionsIn, unguardedOf } from './take-keys';
@@ -38,7 +39,9 @@ export async function takeKeysInTransaction(request: CallRequest, scope: Scope):
       // Configurations with different stores share the key's one guard, so their calls must take turns as well.
       for (const owned of [...grants.allOf(key), ...newKeys.grants.filter((grant) => grant.key === key)]) {
         const nearest = call.reliance.find(key, owned.space);
-        call.addGrant(await locks.acquire(request, key, nearest?.isWithin(owned) ? nearest : owned));
+        const within = nearest?.isWithin(owned) ? nearest : owned;
+        refuseBesideLender(call, within);
+        call.addGrant(await locks.acquire(request, key, within));
       }
     }
     call.takePermit()?.release();
@@ -147,6 +150,7 @@ class NewKeys {
       }
       for (const grant of this.grants) scope.grants.add(grant, this.#state === 'wanted');
       for (const grant of this.grants) shareReadBarrier(grant, scope);
+      for (const grant of this.grants) noteIfBorrowed(grant, scope);
       if (call.plan.settings.allowStaleSnapshot) for (const { key } of late) scope.grants.noteNewerThanSnapshot(key);
       this.#state = 'owned';
       transaction.abortOnLoss(this.grants);

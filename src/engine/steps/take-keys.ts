@@ -9,6 +9,7 @@ import { quote } from '../../support/quote';
 import type { Call } from '../call';
 import { modeIn } from '../plan';
 import type { Scope } from '../transaction/scope';
+import { refuseBesideLender } from './borrowed-keys';
 import type { CallRequest } from './lock-request';
 
 /** The grants that are under a guard, and whose method runs in no transaction. */
@@ -110,6 +111,7 @@ export async function takeKeys(
       const own = newKeys.flatMap((key) => grantToReenter(call, key) ?? []);
       newKeys = newKeys.filter((key) => !own.some((grant) => grant.key === key));
       const others = call.plan.keys.flatMap((key) => grantsInOtherStores(call, key, request.database));
+      for (const within of [...own, ...others]) refuseBesideLender(call, within);
       for (const within of [...new Set([...own, ...others, ...inherited])].sort(byKeyAndAge)) {
         const nested = locks.acquire(request, within.key, within);
         call.addGrant(nested instanceof Promise ? await nested : nested);
