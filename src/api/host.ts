@@ -23,6 +23,7 @@ export function hostFor(configuration: Configuration): DatabaseHost {
         ?.transactions()
         .some(({ transaction }) => transaction.database.resource === resource) ?? false,
     isUnderLock: () => Boolean(Context.current()?.relied.length),
+    callStartedAt: () => Context.current()?.findCall()?.startedAt,
     checksStatements() {
       const context = Context.current();
       if (!context) return false;

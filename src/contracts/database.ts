@@ -46,6 +46,8 @@ export interface DatabaseHost {
   isInsideTransaction(): boolean;
   /** Whether the calling code relies on a key, even one that has been lost. */
   isUnderLock(): boolean;
+  /** The `performance.now()` at which the innermost running call was made. */
+  callStartedAt?(): number | undefined;
   /** Whether a statement of the calling code outside any transaction must go through `autocommit`. */
   checksStatements(): boolean;
   /** Every statement of the user that belongs to no transaction of the library goes through here. */

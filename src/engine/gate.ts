@@ -5,7 +5,7 @@ import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
-import { admitStatement, awaitFreshness } from './statement-rules';
+import { admitStatement, awaitFreshness, refuseForeignKeys } from './statement-rules';
 import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, SERVER_ROLLED_BACK } from './transaction/scope';
 import type { Transaction } from './transaction/transaction';
@@ -103,6 +103,7 @@ export class Gate implements TransactionLink {
     if (!scope.live) throw scope.endedError();
     const context = Context.current();
     check(context?.reliedWithin(scope.transaction) ?? NO_GRANTS);
+    if (context) refuseForeignKeys(context, scope);
     scope.noteStatement();
     this.#handSet?.noteStatement(context, scope.innermost);
   }

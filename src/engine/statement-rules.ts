@@ -112,6 +112,15 @@ export function admitStatement(
   return reads() ? admitForeignRead(context, foreign, database, { snapshotAt, keepsSnapshot }) : undefined;
 }
 
+/** In place of `admitStatement`, where there is no time to ask for the level. Reads are refused like writes. */
+export function refuseForeignKeys(context: Context, { transaction, grants }: Scope): void {
+  const isInside = context.scopeIn(transaction) !== undefined;
+  for (const grant of context.reliedWithin(transaction)) {
+    if (grants.outlastedBy(grant) || (isInside && !isSameDatabase(grant.database, transaction.database))) continue;
+    throw outlastingWrite(takerOf(grant, context) as RunningCall, grant.key);
+  }
+}
+
 /** A lock alone may have joined a transaction of another database. In its own, it has nothing but its lease. */
 export function checkLeases(context: Context, database: Database): void {
   for (const grant of context.relied) {

@@ -4,11 +4,17 @@ const words = (list: string): ReadonlySet<string> => new Set(list.trim().split(/
 
 /** They stand before a bracket without being functions. */
 const SYNTAX = words(`
-  against all and any apply array as between by case copy cube distinct div else escape except exists filter first for
-  from group groups having ilike in index intersect into is join key lateral like limit match materialized next not
-  offset on operator or over overlaps partition range regexp repeatable rlike rollup row rows select sets some system
-  bernoulli then to top union using values varying when where with xor zone analyze analyse explain columns
-  bit char character datetime decimal float interval numeric nvarchar time timestamp timestamptz varbinary varchar`);
+  all and any array as between case cube distinct else except exists for from group having ilike in intersect into is
+  join lateral like limit not offset on operator or overlaps rollup row select some then to union using values when
+  where with analyze analyse bit char character datetime decimal float interval numeric nvarchar time timestamp
+  timestamptz varbinary varchar`);
+
+/** So do these, but where an expression starts they name a function of the user. */
+const UNRESERVED = words(`
+  against apply by columns copy div escape explain filter first groups index key materialized next over partition
+  range regexp repeatable rlike rows sets system bernoulli top varying xor zone`);
+const BEFORE_EXPRESSION =
+  /^(?:select|distinct|all|from|join|lateral|where|having|on|and|or|not|case|when|then|else|[^\w)\]])$/;
 
 /** Built-in functions of PostgreSQL, PostGIS, MySQL, MariaDB and SQLite that change no row. */
 const READ_ONLY = words(`
@@ -59,13 +65,15 @@ const COLUMNS_OF_CTE = /\([^()]*\)(?=\s*as\s*(?:(?:not\s+)?materialized\s*)?\([\
 
 /** Takes a statement without comments and literals, in which a plain word stands for each quoted name. */
 export function callsUnknownFunction(statement: string): boolean {
-  const tokens = statement.replace(COLUMNS_OF_CTE, ' ').toLowerCase().match(TOKEN) ?? [];
+  const tokens: string[] = statement.replace(COLUMNS_OF_CTE, ' ').toLowerCase().match(TOKEN) ?? [];
   const aliasFollowsBracket = !BRACKET_BEFORE_EXPRESSION.test(statement);
   return tokens.some((name, index) => {
     if (tokens[index + 1] !== '(' || !NAME.test(name)) return false;
     const before = tokens[index - 1] ?? '';
     if (before === '.') return tokens[index - 2] !== 'pg_catalog' || !READ_ONLY.has(name);
     if (BEFORE_NO_CALL.has(before) || (before === ')' && aliasFollowsBracket)) return false;
+    if (UNRESERVED.has(name)) return BEFORE_EXPRESSION.test(before);
+    if (name === 'match') return !tokens.includes('against');
     return !SYNTAX.has(name) && !READ_ONLY.has(name);
   });
 }

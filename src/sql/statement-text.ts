@@ -42,7 +42,7 @@ const MENTIONS_BOUNDARY = /\b(?:begin|start|commit|end|abort|rollback)\b/i;
 const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
 /** In these, BEGIN and END enclose the statements of a routine. */
 const HAS_BLOCK = /\bbegin\s+(?:not\s+)?atomic\b|^create\b.*\bbegin\b|^(?:if|case|loop|while|repeat|for)\b/is;
-const COMMIT = /^(?:xa\s+)?commit\b/i;
+const COMMIT = /^(?:(?:xa\s+)?commit\b|end(?:\s+(?:work|transaction))?(?:\s+and\s+(?:no\s+)?chain)?\s*$)/i;
 const ROLLBACK = /^rollback\b/i;
 const ROLLBACK_TO_SAVEPOINT = /^rollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 const SAVEPOINT_COMMAND =

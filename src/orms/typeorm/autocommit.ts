@@ -5,11 +5,12 @@ import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text'
 import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
-import { admitPastGate, beginsInVain, effectsOf } from '../base/statements';
+import { beginsInVain, effectsOf } from '../base/statements';
 import { writesIn, type Session, type Source } from './driver';
 import { OpenStream } from './open-stream';
+import { admitUngated, isSendingAdmitted } from './passes';
 import { refuseReplica } from './replica';
-import { asRunner, BY_LIBRARY, clientOf, hasPass, linkOf, runnerOf, type Runner } from './runner';
+import { asRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
 import { admitOnPooled, distrustConnection, OwnSession } from './session-status';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
@@ -74,7 +75,10 @@ export function checkStatements(
   const checked = <T>(sql: string, sendNow: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     const link = linkOf(runner);
     // A method that was bound before the transaction was joined comes here past the gate.
-    if (link) return hasPass(runner) ? sendNow() : start(() => (admitPastGate(link, sql, hostOf()), sendNow()));
+    if (link)
+      return isSendingAdmitted(runner)
+        ? sendNow()
+        : start(() => (admitUngated(runner, link, sql, hostOf()), sendNow()));
     const send = (): Promise<T> => session?.follow(sql, sendNow) ?? sendNow();
     const inTransaction = isInTransaction();
     const host = hostOf();

@@ -4,14 +4,15 @@ import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite } from '../../sql/statement-text';
-import { ignore } from '../../support/promises';
+import { ignore, start } from '../../support/promises';
 import { emitUnderReadersLock } from '../base/row-events';
-import { admitPastGate, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
+import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { behindGate, type DriverGate } from './driver-connection';
 import { listen } from './listeners';
-import { asRunner, hasPass, withPass, type Runner } from './runner';
+import { admitUngated, hasPass, isSendingAdmitted, mayUsePass, sendAdmitted, withPass } from './passes';
+import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
 import type { UnfinishedWork } from './unfinished-work';
 
@@ -67,27 +68,19 @@ export function gatedMethods(
     if (link.state === 'open' && !work.streaming) await control.investigate?.(error)?.catch(ignore);
     if (link.state === 'open' && control.classify(error) === 'rolled-back') {
       link.failedLate?.(error);
-      await query.call(runner, 'BEGIN');
+      await sendAdmitted(runner, () => query.call(runner, 'BEGIN'));
     }
     throw error;
   };
-  // TypeORM asks for the connection as the first step of each statement, and any other request is the user's.
-  let sending = false;
-  const asTypeorm = <T>(send: () => T): T => {
-    sending = true;
-    try {
-      return send();
-    } finally {
-      sending = false;
-    }
-  };
+  const passes = (): boolean => mayUsePass(runner, link, source.host());
   const noteEnd = (sent: Promise<void>): Promise<void> => sent.finally(() => work.afterwards?.noteIfEnded());
   return {
     query(sql, parameters, structured) {
       const send = (): Promise<unknown> =>
-        work.afterStreams(() => asTypeorm(() => query.call(runner, sql, parameters, structured)));
+        work.afterStreams(() => sendAdmitted(runner, () => query.call(runner, sql, parameters, structured)));
       if (work.afterwards?.abandoned) return Promise.reject(abandonedError());
-      if (hasPass(runner)) return send().catch(failPastGate);
+      if (hasPass(runner) && passes())
+        return start(() => (admitUngated(runner, link, sql, source.host()), send().catch(failPastGate)));
       const outside = (): Promise<unknown> =>
         onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();
@@ -104,7 +97,7 @@ export function gatedMethods(
           work
             .addStream(
               emitUnderReadersLock(
-                await work.afterStreams(() => asTypeorm(() => stream.apply(runner, args))),
+                await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args))),
                 source.host,
               ),
             )
@@ -114,7 +107,7 @@ export function gatedMethods(
         () => isRead(args[0]),
       ),
     async startTransaction(level) {
-      if (hasPass(runner)) {
+      if (passes()) {
         if (!runner.isTransactionActive && !ending && link.state !== 'open')
           work.afterwards = new SubscriberTransaction(runner);
         return noteEnd(startTransaction.call(runner, level));
@@ -132,20 +125,21 @@ export function gatedMethods(
       marks.push(mark);
     },
     async commitTransaction() {
-      if (hasPass(runner)) return noteEnd(commitTransaction.call(runner));
+      if (passes()) return noteEnd(commitTransaction.call(runner));
       if (work.afterwards?.abandoned) throw abandonedError();
       if (marks.length === 0) return end('commit');
       await leaveSavepoint(commitTransaction, (mark) => mark.release?.());
     },
     async rollbackTransaction() {
-      if (hasPass(runner)) return noteEnd(rollbackTransaction.call(runner));
+      if (passes()) return noteEnd(rollbackTransaction.call(runner));
       if (marks.length === 0) return end('rollback');
       await leaveSavepoint(rollbackTransaction, (mark) => mark());
       if (link.state === 'committed') throw nothingToUndo();
     },
     connect() {
-      if (sending || hasPass(runner)) return connect.call(runner);
-      link.touch?.();
+      // TypeORM asks as the first step of each statement, and any other request is the user's.
+      if (isSendingAdmitted(runner)) return connect.call(runner);
+      if (!hasPass(runner)) link.touch?.();
       // The user's own runner outlives the transaction, and so may its connection.
       if (ending || !source.driver.status) return connect.call(runner);
       return connect.call(runner).then((client: object) => behindGate(client, driverGate(source, runner, link)));
@@ -158,11 +152,11 @@ function driverGate({ host }: Source, runner: Runner, link: TransactionLink): Dr
   const refuseLate = (): Promise<never> => Promise.reject(backInPool());
   return {
     send(sql, send) {
-      if (hasPass(runner)) return send();
+      if (mayUsePass(runner, link, host())) return start(() => (admitUngated(runner, link, sql, host()), send()));
       const refusal = boundaryErrorUnderLock(link, sql, host());
       return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, send, refuseLate);
     },
-    admit: (sql) => hasPass(runner) || admitPastGate(link, sql, host()),
+    admit: (sql) => admitUngated(runner, link, sql, host()),
   };
 }
 

@@ -5,7 +5,8 @@ import { ignore } from '../../support/promises';
 import type { Session, Source } from './driver';
 import { gatedMethods, hasSubscriber, type Ending } from './gated-methods';
 import { listen } from './listeners';
-import { asRunner, clientOf, override, setLink, withPass, type Runner } from './runner';
+import { withPass } from './passes';
+import { asRunner, clientOf, override, setLink, type Runner } from './runner';
 import { UnfinishedWork } from './unfinished-work';
 
 const EVENTS = {

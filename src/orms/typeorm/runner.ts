@@ -1,8 +1,6 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import type { DataSource, QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { Connection, TransactionLink } from '../../contracts/database';
-import type { Wait } from '../../support/promises';
 
 /** A query runner, with the fields that TypeORM keeps to itself. */
 export type Runner = Omit<QueryRunner, 'query' | 'isTransactionActive' | 'isReleased' | 'broadcaster'> & {
@@ -35,38 +33,6 @@ export function override<T extends object>(target: T, methods: Partial<T>): () =
   const before = Object.keys(methods).map((name) => [name, target[name as keyof T]] as const);
   Object.assign(target, methods);
   return () => void Object.assign(target, Object.fromEntries(before));
-}
-
-interface Pass {
-  runner: Runner | undefined;
-  readonly to: 'own connection' | 'pool';
-}
-
-// Costs nothing until a subscriber or an unknown driver makes use of it.
-const passes = new AsyncLocalStorage<Pass>();
-
-/**
- * Lets the statements that `work` sends on the runner past the transaction's gate, where they would wait for it.
- * `unfinished` makes the pass last until something that `work` has begun is over.
- */
-export async function withPass<T>(
-  runner: Runner,
-  work: () => Promise<T>,
-  to: Pass['to'] = 'own connection',
-  unfinished?: () => Wait,
-): Promise<T> {
-  const pass: Pass = { runner, to };
-  try {
-    return await passes.run(pass, work);
-  } finally {
-    for (let wait; (wait = unfinished?.());) await wait;
-    pass.runner = undefined;
-  }
-}
-
-export function hasPass(runner: Runner, to: Pass['to'] = 'own connection'): boolean {
-  const pass = passes.getStore();
-  return pass?.runner === runner && pass.to === to;
 }
 
 const LINK = Symbol('transaction');

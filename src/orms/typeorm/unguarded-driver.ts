@@ -4,7 +4,8 @@ import type { Isolation, TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { errorChain } from '../../support/error-chain';
 import { connected, type Driver, type Session } from './driver';
-import { asRunner, hasPass, withPass, type Runner } from './runner';
+import { hasPass, withPass } from './passes';
+import { asRunner, type Runner } from './runner';
 import { classifyUnguarded } from './unguarded-errors';
 
 /** The runners of node-postgres, as CockroachDB's is, can take a connection out of the pool. */

@@ -29,7 +29,7 @@ for (const orm of ['typeorm', 'pg']) {
     it('is an error if the server answers its COMMIT with ROLLBACK', async () => {
       const key = await newCounter(stack);
       const swallow = (own: Own) =>
-        answerTo(send(own, 'BEGIN', write(key), 'SELECT 1 / 0')).then(() => own.query('COMMIT'));
+        answerTo(send(own, 'BEGIN', write(key), 'SELECT 1 / 0')).then(() => own.query('END'));
       expect([await underLock(key, swallow), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
     });
 

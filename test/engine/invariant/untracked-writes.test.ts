@@ -19,6 +19,11 @@ const EVERYWHERE: Record<string, Prepare> = {
     const query = runner.query.bind(runner);
     return runner.startTransaction().then(() => query);
   },
+  'a method that was bound before a call joined': async (runner) => {
+    const query = runner.query.bind(runner);
+    await runner.startTransaction();
+    return withTransaction({ transaction: runner }, () => query);
+  },
   'a BEGIN that nobody awaits': async (runner) => (sql) => Promise.all([runner.startTransaction(), runner.query(sql)]),
 };
 
@@ -41,7 +46,7 @@ for (const [dialects, cases] of [
           const key = await newCounter(stack);
           const answer = await onOwnConnection(stack, async (runner) => {
             const send = await prepare(runner);
-            return answerTo(withLockedTransaction(key, () => send(write(key)))).finally(() => runner.query('ROLLBACK'));
+            return answerTo(withLockedTransaction(key, () => send(write(key))));
           });
           expect(answer).to.equal('PropagationError');
         });
@@ -94,7 +99,7 @@ describeRaces(
       await incrementIn(peer, key);
       const seen = await withLock({ key, guard: false }, () => stack.rows.read(key)).catch(({ name }) => name);
       await stack.query('ROLLBACK');
-      expect(seen).to.equal(stack.options.orm === 'prisma' ? 1 : 'PropagationError');
+      expect(seen).to.equal(stack.options.orm.startsWith('prisma') ? 1 : 'PropagationError');
     });
   },
 );

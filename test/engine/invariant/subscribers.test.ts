@@ -1,0 +1,51 @@
+import { expect } from 'chai';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import type { EntityManager } from 'typeorm';
+import { Counter } from '../../support/backends/typeorm';
+import { answerTo } from '../../support/faults/scene';
+import { describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
+import { dataSourceOf } from './support/own-connection';
+
+describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
+  /** Returns the answer to the call that the subscriber makes the first time, and what is then stored. */
+  async function hear(
+    event: string,
+    call: (key: string, manager: EntityManager) => Promise<unknown>,
+    method: () => unknown,
+  ): Promise<unknown[]> {
+    const key = await newCounter(stack);
+    const { subscribers } = dataSourceOf(stack);
+    let answer: Promise<string> | undefined;
+    const listener = ({ manager }: { manager: EntityManager }) => (
+      subscribers.pop(),
+      (answer = answerTo(call(key, manager)))
+    );
+    subscribers.push({ [event]: listener });
+    await answerTo(withTransaction(method));
+    return [await answer, await stack.rows.read(key)];
+  }
+
+  const write = (key: string, manager: EntityManager) => manager.update(Counter, { id: key }, { value: 9 });
+  const lockAlone = (key: string) => withLock({ key, guard: true }, () => increment(stack, key));
+
+  it('does not write in a transaction that is rolling back', async () => {
+    expect(await hear('beforeTransactionRollback', lockAlone, refuse)).to.deep.equal(['TransactionEndedError', 0]);
+  });
+
+  it('does not write around a savepoint that has rolled back', async () => {
+    const undo = () => answerTo(stack.transaction(async () => refuse()));
+    expect(await hear('afterTransactionRollback', lockAlone, undo)).to.deep.equal(['TransactionEndedError', 0]);
+  });
+
+  it("does not write in the query's transaction, which would outlast its key", async () => {
+    const apart = (key: string, manager: EntityManager) =>
+      withLockedTransaction({ key, propagation: 'REQUIRES_NEW' }, () => write(key, manager));
+    expect(await hear('afterQuery', apart, () => stack.query('SELECT 1'))).to.deep.equal(['PropagationError', 0]);
+  });
+
+  it('has the manager of a committed transaction join its own', async () => {
+    const fail = (key: string, manager: EntityManager) =>
+      withLockedTransaction(key, () => write(key, manager).then(refuse));
+    expect((await hear('afterTransactionCommit', fail, () => {}))[1]).to.equal(0);
+  });
+});
