@@ -1,4 +1,4 @@
-// Servers differ in whether a backslash escapes a quote, and whether comments nest. The text is read each way, and a
+// Servers differ in whether a backslash escapes a quote, whether comments nest, and what `#` means. The text is read each way, and a
 // reading that no server would accept is dropped.
 
 /** MySQL runs what is in `/*!`, and to PostgreSQL a `#` within a line is an operator. */
@@ -10,6 +10,8 @@ const escaped = (quote: string): string =>
 const noise = (quoted: string): RegExp => new RegExp(`${quoted}|\`[^\`]*\`|${DOLLAR_QUOTED}|${COMMENT}`, 'gs');
 const STANDARD = noise(`(?<!${NAME_CHARACTER})[Ee]${escaped("'")}|'[^']*'|"[^"]*"`);
 const WITH_ESCAPES = noise(`${escaped("'")}|${escaped('"')}`);
+const WITH_HASH_COMMENTS = noise(String.raw`${escaped("'")}|${escaped('"')}|#[^\n]*`);
+const MAY_BE_HASH_COMMENT = /#[^>-]/;
 const COMMENT_EDGE = /\/\*|\*\//g;
 const MAY_NEST = /\/\*.*\/\*/s;
 const RUNS_COMMENT = /\/\*M?!/;
@@ -17,10 +19,11 @@ const RUNS_COMMENT = /\/\*M?!/;
 /** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name, as in `replace`. */
 export function statementsIn(sql: string, name = ' '): string[] {
   const quotings = sql.includes('\\') ? [STANDARD, WITH_ESCAPES] : [STANDARD];
+  if (MAY_BE_HASH_COMMENT.test(sql)) quotings.push(WITH_HASH_COMMENTS);
   const nestings = MAY_NEST.test(sql) ? [false, true] : [false];
   const readings = quotings.flatMap((quoting) => nestings.map((nests) => withoutNoise(sql, quoting, nests, name)));
   const sound = readings.length > 1 ? readings.filter((code) => isWellFormed(code, sql)) : [];
-  return (sound.length > 0 ? sound : readings)
+  return [...new Set(sound.length > 0 ? sound : readings)]
     .flatMap((code) => code.split(';'))
     .map((statement) => statement.replace(/^[\s(]+/, ''))
     .filter((statement) => statement !== '');

@@ -5,7 +5,7 @@ import { statementsIn } from './split-statements';
 const CHANGE = '(?:insert|update|delete|merge|replace|upsert)';
 const WRITE = new RegExp(
   String.raw`^(?:with\b.*\b(?<!\b(?:for|key)\s+)${CHANGE}\b(?!\s*\()|(?:explain\b.*\banaly[sz]e|analyze|set\s+statement)\b.*\b(?:${CHANGE}|execute)\b)` +
-    String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic|if|case|loop|while|repeat|for)\b|^copy\b(?!.*\bto\b)`,
+    String.raw`|^(?:${CHANGE}|truncate|call|do|exec|execute|load|begin\s+not\s+atomic|if|case|loop|while|repeat|for)\b|^copy\b(?:(?!.*\bto\b)|\s*\(.*\b${CHANGE}\b(?!\s*\())`,
   'is',
 );
 /** In other statements, such as DDL, a name before a bracket is seldom a call. */
@@ -18,8 +18,13 @@ const STAYS_IN_TRANSACTION =
 /** On MySQL and MariaDB these commit implicitly, unless their table is temporary. */
 export const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
 const IMPLICIT_COMMIT = new RegExp(String.raw`^(?:${DDL})\b(?!\s+(?:or\s+replace\s+)?temporary\b)`, 'i');
-const CHANGES_SCHEMA =
-  /^(?:(?:create|alter|drop|rename|refresh)\b(?!\s+temp)|(?:select|with)\b.*\binto\s+(?!@|temp))/is;
+/** Unless they are writes, these change nothing that another session could see. */
+const LEAVES_SCHEMA = new RegExp(
+  String.raw`^(?:(?:select|with)\b(?!.*\binto\s+(?!@))|(?:create|drop)\s+temp(?!.*\bselect\b)|(?:values|table|explain|show|desc|describe|` +
+    String.raw`set|reset|use|pragma|declare|fetch|move|close|copy|prepare|deallocate|lock|unlock|listen|unlisten|notify|analyze|` +
+    String.raw`begin|start|commit|end|abort|rollback|savepoint|save|release|xa)\b)`,
+  'is',
+);
 const BLOCK = /^do\b/i;
 const DOLLAR_QUOTE = /\$[\w\u0080-\uffff]*\$/g;
 const COMMITS_IN_BLOCK = /(?:^|\b(?:begin|then|else|loop)\s+|\bplpy\.|\bspi_)(?:commit|rollback|call)\b/i;
@@ -35,9 +40,9 @@ const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
 const BEGIN = /^(?:start\s+transaction|xa\s+(?:start|begin)|begin(?!\s+not\s+atomic))\b/i;
 const END =
-  /^(?:xa\s+)?(?:commit|(?<!\s)end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!.*\bto\b))\b(?!.*\band\s+chain\b)/is;
+  /^(?:xa\s+)?(?:commit|(?<!\s)end(?!\s+(?:if|case|loop|while|repeat|for))|abort|rollback(?!\s+(?:(?:work|transaction)\s+)?to\b))\b(?!.*\band\s+chain\b)/is;
 const BOUNDARY =
-  /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!.*\bto\b))\b/is;
+  /^(?:begin(?!\s+not\s+atomic)|start\s+transaction|prepare\s+transaction|commit|abort|end|rollback(?!\s+(?:(?:work|transaction)\s+)?to\b))\b/is;
 const MENTIONS_BOUNDARY = /\b(?:begin|start|commit|end|abort|rollback)\b/i;
 const MAY_HAVE_BOUNDARY = /(?:^|[;\n\r/]|!\d*)\s*(?:begin|start|prepare|commit|abort|end|rollback)\b/i;
 /** In these, BEGIN and END enclose the statements of a routine. */
@@ -58,9 +63,9 @@ export function isWrite(sql: string): boolean {
   );
 }
 
-/** For a transaction that can undo DDL. */
+/** For a transaction that can undo DDL. A kind of statement that is not known counts too. */
 export function isWriteOrDdl(sql: string): boolean {
-  return isWrite(sql) || statementsIn(sql, ' quoted ').some((statement) => CHANGES_SCHEMA.test(statement));
+  return isWrite(sql) || statementsIn(sql, ' quoted ').some((statement) => !LEAVES_SCHEMA.test(statement));
 }
 
 /** Whether it says itself that it changes rows. */

@@ -107,6 +107,12 @@ describe('the text of a statement', () => {
     expect([...ending, ...others].filter(mayEndTransaction)).to.deep.equal(ending);
   });
 
+  it('is read with and without comments that start with #', () => {
+    expect(boundaryIn('ROLLBACK # back to the start')).to.equal('ROLLBACK');
+    expect(boundaryIn("SELECT 1 # don't\n; COMMIT # it's over")).to.equal('COMMIT');
+    expect(isWrite('SELECT 1 # 2, sell(3)')).to.equal(true);
+  });
+
   it('names the savepoint that it sets or leaves', () => {
     const texts = [
       'SAVEPOINT "A"',

@@ -35,3 +35,19 @@ export class Hosts {
     return this.current() !== undefined || Boolean(this.#last?.isUnderLock());
   }
 }
+
+const hostsOfPools = new WeakMap<object, Hosts>();
+
+export function hostsOfPool(pool: object): Hosts {
+  const hosts = hostsOfPools.get(pool) ?? new Hosts();
+  hostsOfPools.set(pool, hosts);
+  return hosts;
+}
+
+/** For the pool beneath an ORM. Its own adapter would take the ORM's transactions for the user's, and the reverse. */
+export function refuseRoutedPool(pool: object | undefined, owner: string): void {
+  if (!pool || !hostsOfPools.has(pool)) return;
+  throw new TypeError(
+    `The pool of ${owner} has also been given to pgDatabase, drizzleDatabase or kyselyDatabase. Give each its own pool.`,
+  );
+}

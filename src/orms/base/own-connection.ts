@@ -53,6 +53,14 @@ export class OwnConnection {
     const host = this.hosts.last;
     const refusal = host && refusalOf(sql, host);
     if (refusal) return Promise.reject(refusal);
+    const begun = this.#begun;
+    const answer = this.#sendInTurn(sql, send, endOfStream);
+    if (begun?.wrote && endsTransaction(sql)) begun.ending = answer.catch(ignore);
+    return answer;
+  }
+
+  #sendInTurn<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
+    const host = this.hosts.last;
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
     return this.#turns.run(() => {
       let sent = false;
@@ -70,7 +78,7 @@ export class OwnConnection {
       // The connection's next user would commit what is left open, or be hit by a cancellation.
       const unfit = destroy || this.#refused || this.#begun !== undefined || Boolean(this.#cancellation?.sent);
       // A transaction that is forgotten, and not destroyed, has not ended in time for the calls that wrote in it.
-      if (destroy) this.#end();
+      if (destroy && this.#begun) this.#begun.open = false;
       this.#begun = undefined;
       giveBack(unfit);
     };
@@ -141,17 +149,15 @@ export class OwnConnection {
     if (!begun || !endsTransaction(sql)) return send();
     // SQL that goes on to write in its next transaction is not told apart from SQL that leaves the first one open.
     const goesOn = leavesOpen(sql) !== false;
-    if (!(goesOn && isWriteOrDdl(sql))) this.#end();
-    if (goesOn && !this.#begun) this.#begin(performance.now(), performance.now());
-    if (!begun.wrote || !isCommit(sql)) return send();
-    return send().then((result) =>
-      (result as SqlResult | undefined)?.command === 'ROLLBACK' ? Promise.reject(answeredWithRollback()) : result,
-    );
-  }
-
-  #end(): void {
-    if (this.#begun) this.#begun.open = false;
+    if (goesOn && isWriteOrDdl(sql)) return send();
     this.#begun = undefined;
+    if (goesOn) this.#begin(performance.now(), performance.now());
+    const answer = send().finally(() => (begun.open = false));
+    if (!begun.wrote || !isCommit(sql)) return answer;
+    return answer.then((result) => {
+      const tags = ([result].flat() as Partial<SqlResult>[]).map((each) => each?.command);
+      return tags.includes('ROLLBACK') && !tags.includes('COMMIT') ? Promise.reject(answeredWithRollback()) : result;
+    });
   }
 
   async #keepsSnapshot(): Promise<boolean> {

@@ -1,19 +1,12 @@
 import type { Connection, Database, DatabaseHost } from '../../contracts/database';
 import { addressOf } from '../../sql/address';
 import { mysqlDialect, postgresDialect, type Dialect } from '../../sql/dialects';
-import { Hosts } from './hosts';
+import { hostsOfPool } from './hosts';
 import { PoolRouting } from './pool-routing';
 import { PooledConnection } from './pooled-connection';
 import { DriverSession, isConflict, type BuiltInPool } from './session';
 
 const DIALECTS = { postgres: postgresDialect, mysql: mysqlDialect };
-const hostsOfPools = new WeakMap<object, Hosts>();
-
-function hostsOf(resource: object): Hosts {
-  const hosts = hostsOfPools.get(resource) ?? new Hosts();
-  hostsOfPools.set(resource, hosts);
-  return hosts;
-}
 
 /** The `Database` of a pool whose connections the library can take for itself. */
 export class PoolAdapter<Client> implements Database {
@@ -30,7 +23,7 @@ export class PoolAdapter<Client> implements Database {
     this.address = addressOf(pool.dialect, pool.server);
     this.dialect = DIALECTS[pool.dialect]();
     const cancel = (client: Client): Promise<void> => new DriverSession(this.dialect, pool, client).interrupt();
-    this.router = new PoolRouting(pool, cancel, hostsOf(pool.resource));
+    this.router = new PoolRouting(pool, cancel, hostsOfPool(pool.resource));
   }
 
   get identity(): string | null | undefined {

@@ -2,6 +2,7 @@ import type { Isolation } from '../../contracts/control';
 import type { Connection, Database, DatabaseHost } from '../../contracts/database';
 import { addressOf } from '../../sql/address';
 import { quote } from '../../support/quote';
+import { refuseRoutedPool } from '../base/hosts';
 import type { Driver } from './connection';
 import { toIsolation, type Client } from './internals';
 import { Routing } from './routing';
@@ -55,6 +56,10 @@ export class PrismaAdapter<Given> implements Database {
       `There is no database guard for this client of Prisma's ${quote(provider)} provider, so a lock would be only as ` +
         `strong as its lease. To accept that, write prismaDatabase(client, { guard: false }).${cure}`,
     );
+  }
+
+  admit(): void {
+    refuseRoutedPool(this.resource._engineConfig.adapter?.externalPool ?? undefined, 'prismaDatabase');
   }
 
   attach(host: DatabaseHost): () => void {

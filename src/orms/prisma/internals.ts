@@ -50,6 +50,8 @@ export interface DriverAdapter {
 
 export interface AdapterFactory {
   readonly adapterName: string;
+  /** The user's own pool of pg. */
+  readonly externalPool?: object | null;
   readonly config?: {
     connectionString?: string;
     host?: string;

@@ -5,6 +5,7 @@ import { PropagationError } from '../../errors';
 import { addressOf, type ConnectionSettings } from '../../sql/address';
 import { hasIdleClient } from '../../sql/pg-client';
 import { quote } from '../../support/quote';
+import { refuseRoutedPool } from '../base/hosts';
 import { adoptRunner } from './adopt-runner';
 import type { Driver } from './driver';
 import { hasSubscriber } from './gated-methods';
@@ -62,6 +63,7 @@ export class TypeormAdapter implements Database {
 
   admit(): void {
     refuseOriginalPackage(this.resource);
+    refuseRoutedPool((this.resource.driver as Pools).master, 'typeormDatabase');
   }
 
   attach(host: DatabaseHost): () => void {

@@ -113,12 +113,15 @@ export function checkStatements(
     return answer.catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
-    query: (...args) =>
-      checked(
+    query(...args) {
+      const answer = checked(
         args[0],
         () => query.apply(runner, args),
         (other) => other.query(...args),
-      ),
+      );
+      session?.expect(args[0], answer);
+      return answer;
+    },
     release() {
       if (!clientOf(runner) || runner.isReleased || source.driver.singleConnection) return release.call(runner);
       const leftOpen = abandon();

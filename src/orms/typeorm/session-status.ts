@@ -29,15 +29,21 @@ class PendingWrites implements ForeignTransaction {
   /** The server does not tell the start, so they are judged by whether they are still pending when the call ends. */
   readonly startedAt = Infinity;
   open = true;
+  /** A COMMIT or ROLLBACK that may still be waiting for its check. Never rejects. */
+  lastEnding: Promise<unknown> | undefined;
   #lastAnswer: Promise<boolean> | undefined;
 
   constructor(private readonly ask: () => Promise<SessionStatus>) {}
 
   get ending(): Promise<boolean> | undefined {
     if (this.#lastAnswer || !this.open) return this.#lastAnswer;
-    const asked = this.ask().then((found) => (this.open &&= found === 'open' || found === 'snapshot'), ignore);
+    const ask = (): Promise<unknown> =>
+      this.ask().then((found) => (this.open &&= found === 'open' || found === 'snapshot'), ignore);
     // A stream that nobody reads would hold up the answer for ever.
-    return settlesWithin(asked, STANDSTILL_AT_COMMIT_MS).then(() => this.open);
+    const askInTime = (): unknown => this.open && settlesWithin(ask(), STANDSTILL_AT_COMMIT_MS);
+    return Promise.resolve(this.lastEnding)
+      .then(askInTime)
+      .then(() => this.open);
   }
 
   askOnceMore(): Promise<boolean> | undefined {
@@ -67,6 +73,11 @@ export class OwnSession {
   noteWrite(host: DatabaseHost): void {
     if (!this.#pending?.open) this.#pending = new PendingWrites(() => this.#ask());
     host.foreignWrite(this.#pending);
+  }
+
+  /** For a statement that will come to `follow` once it has been checked. */
+  expect(sql: string, answer: Promise<unknown>): void {
+    if (this.#pending?.open && endsTransaction(sql)) this.#pending.lastEnding = answer.catch(ignore);
   }
 
   /** Sends any statement, and notices if it ends the transaction. */

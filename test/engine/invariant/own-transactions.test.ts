@@ -1,5 +1,6 @@
+import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, newCounter, SERVERS } from '../../support/race';
 import { dataSourceOf, onOwnConnection, type Own } from './support/own-connection';
@@ -29,9 +30,27 @@ for (const orm of ['typeorm', 'pg']) {
     it('is an error if the server answers its COMMIT with ROLLBACK', async () => {
       const key = await newCounter(stack);
       const swallow = (own: Own) =>
-        answerTo(send(own, 'BEGIN', write(key), 'SELECT 1 / 0')).then(() => own.query('END'));
+        answerTo(send(own, 'BEGIN', write(key), 'SELECT 1 / 0')).then(() => own.query('END; RESET ALL'));
       expect([await underLock(key, swallow), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
     });
+
+    for (const [by, start] of Object.entries({ 'the method': (work: () => unknown) => work(), 'other code': detach })) {
+      it(`keeps its key until a COMMIT is answered, which ${by} has sent and not awaited`, async () => {
+        const key = await newCounter(stack);
+        let committed: Promise<unknown> | undefined;
+        let isAnswered = false;
+        const answeredInTime = await onOwnConnection(stack, async (own) => {
+          await withLock({ key, guard: false }, async () => {
+            await send(own, 'BEGIN', write(key));
+            start(() => (committed = own.query('SELECT pg_sleep(0.05); COMMIT').then(() => (isAnswered = true))));
+          });
+          // The caller's own continuation may be a few promises behind.
+          const inTime = await setImmediate().then(() => isAnswered);
+          return committed?.then(() => inTime);
+        });
+        expect([answeredInTime, await stack.rows.read(key)]).to.deep.equal([true, 9]);
+      });
+    }
 
     it('has ended in time with COMMIT AND CHAIN', async () => {
       const key = await newCounter(stack);

@@ -1,8 +1,10 @@
 import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { pgDatabase } from 'locked-transactional/pg';
+import type { Pool } from 'pg';
 import type { QueryRunner } from 'typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { describeRaces, increment, incrementIn, newCounter, refuse, SERVERS } from '../../support/race';
+import { describeRaces, failureOf, increment, incrementIn, newCounter, refuse, SERVERS } from '../../support/race';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 
 const write = (key: string) => `UPDATE counter SET value = 9 WHERE id = '${key}'`;
@@ -30,6 +32,8 @@ const EVERYWHERE: Record<string, Prepare> = {
 const ON_POSTGRES: Record<string, Prepare> = {
   'the text of BEGIN': async (runner) => (sql) => runner.query(`BEGIN; ${sql}`),
   'EXPLAIN with several options': older((sql) => `EXPLAIN (BUFFERS, ANALYZE) ${sql}`),
+  COPY: older((sql) => `COPY (${sql} RETURNING id) TO STDOUT`),
+  'a temporary table': older((sql) => `CREATE TEMP TABLE t AS WITH u AS (${sql} RETURNING id) SELECT * FROM u`),
   DDL: older(() => 'CREATE TABLE never_stored AS SELECT 1 AS one'),
 };
 
@@ -103,3 +107,10 @@ describeRaces(
     });
   },
 );
+
+describeRaces('a pool beneath two adapters', { dialects: ['postgres'], orm: 'typeorm', redis: false }, (stack) => {
+  it('is refused', async () => {
+    pgDatabase((dataSourceOf(stack).driver as unknown as { master: Pool }).master);
+    expect((await failureOf(withTransaction(() => {}))).message).to.include('its own pool');
+  });
+});
