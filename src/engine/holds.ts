@@ -1,14 +1,29 @@
 // The ways to hold a key that need the database to keep a guard with no transaction.
 import type { Database } from '../contracts/database';
+import { warn } from '../events';
 import type { Grant } from '../locks/grant';
 import type { MinimumHold } from '../locks/minimum-hold';
 import { isIdempotencyLock } from '../support/idempotency-lock';
 import { quote } from '../support/quote';
+import type { Configuration } from './configuration';
 import type { CallPlan } from './plan';
 
 /** Then the queue alone is all the exclusion that there can be. */
 export function belongsToOneProcess({ singleConnection, address }: Database): boolean {
   return singleConnection === true && address === undefined;
+}
+
+const warnedOfOneProcess = new WeakSet<Configuration>();
+
+/** For a key that has no guard in its own database. */
+export function warnOfOneProcess({ configuration, settings, method }: CallPlan, key: string | undefined): void {
+  if (configuration.store || settings.guard !== undefined || warnedOfOneProcess.has(configuration)) return;
+  if (key === undefined || belongsToOneProcess(configuration.database)) return;
+  warnedOfOneProcess.add(configuration);
+  warn(
+    `${method} locks ${quote(key)} with no transaction and no lock store, so its lock covers this process only. ` +
+      'Set guard: true or configure locks: redisLocks(client). If one process is all that you run, set guard: false.',
+  );
 }
 
 export function cannotKeepGuard({ method }: CallPlan, option: string): TypeError {

@@ -7,6 +7,7 @@ import { leaseLost } from '../locks/renewed-lease';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Context, RunningCall } from './context';
+import { warnOfOneProcess } from './holds';
 import type { Scope } from './transaction/scope';
 
 /** Waits or throws while earlier work under a grant is not visible to a read in the scope, or in none. */
@@ -124,10 +125,12 @@ export function refuseForeignKeys(context: Context, { transaction, grants }: Sco
 /** A lock alone may have joined a transaction of another database. In its own, it has nothing but its lease. */
 export function checkLeases(context: Context, database: Database): void {
   for (const grant of context.relied) {
+    if (isSameDatabase(grant.root.database, database) || grant.findGuard(database)) continue;
+    const plan = context.findCall(({ plan }) => plan.keys.includes(grant.key))?.plan;
+    if (plan?.configuration.database.resource !== database.resource) continue;
     const lost = grant.root.terms.lease?.lost;
-    if (!lost?.raised || grant.findGuard(database) || isSameDatabase(grant.root.database, database)) continue;
-    const taker = context.findCall(({ plan }) => plan.keys.includes(grant.key));
-    if (taker?.plan.configuration.database.resource === database.resource) throw leaseLost(grant.key, lost.reason);
+    if (lost?.raised) throw leaseLost(grant.key, lost.reason);
+    warnOfOneProcess(plan, grant.key);
   }
 }
 

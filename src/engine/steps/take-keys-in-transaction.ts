@@ -22,7 +22,11 @@ export async function takeKeysInTransaction(request: CallRequest, scope: Scope):
   const { call } = request;
   const { transaction, grants } = scope;
   const { keys, configuration, settings } = call.plan;
-  const suspended = transactionsIn(call, transaction.database).filter((each) => each.transaction !== transaction);
+  // A lock alone may have joined a transaction of another database than its own.
+  const databases = [...new Set([transaction.database, configuration.database])];
+  const suspended = databases
+    .flatMap((each) => transactionsIn(call, each))
+    .filter((each) => each.transaction !== transaction);
   refuseKeysOf(suspended, call);
   const lateKeys = keys.filter((key) => !grants.owns(key) && !sharedAllAlong(call, scope, key));
   const lateKey = lateKeys.find(protectsReads);

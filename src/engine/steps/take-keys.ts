@@ -108,6 +108,8 @@ export async function takeKeys(
   try {
     let newKeys = call.plan.keys;
     if (call.caller) {
+      // A suspended transaction may have gained a key while this call waited for its permit.
+      refuseKeysOf(suspended, call);
       const own = newKeys.flatMap((key) => grantToReenter(call, key) ?? []);
       newKeys = newKeys.filter((key) => !own.some((grant) => grant.key === key));
       const others = call.plan.keys.flatMap((key) => grantsInOtherStores(call, key, request.database));

@@ -1,10 +1,7 @@
-import { warn } from '../../events';
 import { Reliance } from '../../locks/reliance';
 import type { Outcome } from '../../support/promises';
-import { quote } from '../../support/quote';
 import type { Call } from '../call';
-import type { Configuration } from '../configuration';
-import { belongsToOneProcess, cannotKeepGuard } from '../holds';
+import { belongsToOneProcess, cannotKeepGuard, warnOfOneProcess } from '../holds';
 import { check, confirm } from '../invariant';
 import { rollBack } from '../transaction/completion';
 import type { Scope } from '../transaction/scope';
@@ -13,8 +10,6 @@ import { begin } from './begin';
 import { performOrGiveUp } from './give-up';
 import { CallRequest } from './lock-request';
 import { guardedAlone, refuseKeysOf, takeKeys, transactionsIn, unguardedOf } from './take-keys';
-
-const warnedOfOneProcess = new WeakSet<Configuration>();
 
 /** Runs a call outside any transaction. Its own keys have a lease, and a guard only if it asks for one. */
 export async function withoutTransaction(call: Call, suspend: Scope | undefined): Promise<Outcome<unknown>> {
@@ -30,7 +25,7 @@ export async function withoutTransaction(call: Call, suspend: Scope | undefined)
     if (admitted) await admitted;
     await takeKeys(request, suspended);
     if (guarded) keeper = await takeGuards(request);
-    else if (!plan.configuration.store) warnOfOneProcess(call);
+    else warnOfOneProcess(plan, call.grants.find(({ parent }) => !parent)?.key);
     for (const grant of call.grants) if (grant.findGuard()) guardedAlone.add(grant);
     call.takePermit()?.release();
   }
@@ -76,16 +71,4 @@ async function takeGuards(request: CallRequest): Promise<Reliance | undefined> {
   await session.release();
   grants.closed.raise();
   return keeper;
-}
-
-function warnOfOneProcess({ plan, grants }: Call): void {
-  const { configuration, settings, method } = plan;
-  if (settings.guard !== undefined || warnedOfOneProcess.has(configuration)) return;
-  const key = grants.find(({ parent }) => !parent)?.key;
-  if (key === undefined || belongsToOneProcess(configuration.database)) return;
-  warnedOfOneProcess.add(configuration);
-  warn(
-    `${method} locks ${quote(key)} with no transaction and no lock store, so its lock covers this process only. ` +
-      'Set guard: true or configure locks: redisLocks(client). If one process is all that you run, set guard: false.',
-  );
 }

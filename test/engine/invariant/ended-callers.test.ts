@@ -1,5 +1,7 @@
+import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
 import { afterCommit, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { configurations } from '../../../src/engine/configuration';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, until } from '../../support/race';
 import type { Stack } from '../../support/stack';
@@ -78,5 +80,26 @@ describeRaces('a member of a batch', { dialects: SERVERS, orm: 'typeorm' }, (sta
       const [call] = await queued(`first:${key}`, [async () => void (armed = true), async () => {}]);
       expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['TransactionTimeoutError', 0]);
     });
+  });
+});
+
+describeRaces('a child that waits for a permit to ask the store', { dialects: SERVERS, redis: true }, (stack) => {
+  it('does not re-enter a key that its parent has gained meanwhile', async () => {
+    const key = await newCounter(stack);
+    const { storePermits } = configurations.get('default')!;
+    let taken = 0;
+    const answer = await withTransaction(async () => {
+      while (storePermits.tryAcquire()) taken += 1;
+      const joined = withLock(key, () => increment(stack, key));
+      // The one permit goes to the joined call, and then stays here.
+      storePermits.wait(() => {}, false);
+      const child = withTransaction({ propagation: 'NOT_SUPPORTED' }, () => answerTo(withLock(key, () => {})));
+      await setImmediate();
+      storePermits.release();
+      await joined;
+      while (taken-- > 0) storePermits.release();
+      return child;
+    });
+    expect(answer).to.equal('DeadlockError');
   });
 });

@@ -1,3 +1,5 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { expect } from 'chai';
 import { configure, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import type { Backend } from '../../support/backends/backend';
@@ -69,3 +71,30 @@ describeRaces('two configurations', { dialects: SERVERS, redis: false }, (stack,
     expect(await stack.rows.read(key)).to.equal(1);
   });
 });
+
+describeRaces(
+  'a lock that joins the transaction of another database',
+  { dialects: ['postgres'], redis: false },
+  (stack) => {
+    const name = `other_${randomUUID().slice(0, 8)}`;
+    beforeEach(() => stack.query(`CREATE DATABASE ${name}`));
+    afterEach(() => stack.query(`DROP DATABASE ${name} WITH (FORCE)`));
+    const inOther = (work: () => Promise<unknown>) => {
+      const url = Object.assign(new URL(stack.options.url!), { pathname: name }).href;
+      return withOther(stack, url, undefined, async () => void (await withTransaction({ database }, work)));
+    };
+
+    it('does not re-enter the key of a suspended transaction of its own', async () => {
+      const key = await newCounter(stack);
+      const child = () => withTransaction({ propagation: 'NOT_SUPPORTED' }, () => withLock(key, () => {}));
+      expect(await answerTo(inOther(() => withLockedTransaction(key, child)))).to.equal('DeadlockError');
+    });
+
+    it('warns that it covers one process in its own', async () => {
+      const key = await newCounter(stack);
+      const warned = once(process, 'warning');
+      await inOther(() => withLock(key, () => stack.rows.read(key)));
+      expect((await warned)[0].message).to.include('this process only');
+    });
+  },
+);
