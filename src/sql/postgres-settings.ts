@@ -1,7 +1,7 @@
 import type { Isolation } from '../contracts/control';
 import type { Wait } from '../support/promises';
 import { warnOfIdleLimit } from './idle-limit';
-import type { SqlChannel } from './sql-channel';
+import type { SqlChannel, SqlResult } from './sql-channel';
 
 const IDLE_LIMIT = 'idle_in_transaction_session_timeout';
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
@@ -22,6 +22,12 @@ export function keepsSnapshot(isolation: Isolation | undefined): boolean {
 
 export function toIsolation(setting: unknown): Isolation {
   return String(setting).toUpperCase() as Isolation;
+}
+
+/** Of the open transaction, on a connection that has no channel. */
+export async function askIfKeepsSnapshot(ask: (sql: string) => PromiseLike<SqlResult['rows']>): Promise<boolean> {
+  const [row] = await ask('SHOW transaction_isolation');
+  return keepsSnapshot(toIsolation(row?.transaction_isolation));
 }
 
 export async function showIsolation(sql: SqlChannel, setting: string): Promise<Isolation> {

@@ -1,7 +1,7 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
-import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
+import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import type { SqlResult } from '../../sql/sql-channel';
 import {
   endsTransaction,
@@ -160,9 +160,8 @@ export class OwnConnection {
     });
   }
 
-  async #keepsSnapshot(): Promise<boolean> {
-    const { rows } = (await this.run('SHOW transaction_isolation')) as SqlResult;
-    return keepsSnapshot(toIsolation(rows[0]?.transaction_isolation));
+  #keepsSnapshot(): Promise<boolean> {
+    return askIfKeepsSnapshot(async (sql) => ((await this.run(sql)) as SqlResult).rows);
   }
 }
 

@@ -1,5 +1,5 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
-import { keepsSnapshot as keepsOneSnapshot, toIsolation } from '../../sql/postgres-settings';
+import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
@@ -13,7 +13,6 @@ import { routeTransactions } from './transaction-calls';
 
 /** Tells an extension, such as one for read replicas, to leave the query alone. Its transaction is settled after that. */
 const CURRENT: TransactionRef = { kind: 'itx', id: 'current' };
-const SHOW_ISOLATION = 'SHOW transaction_isolation';
 const READS = /^(find|aggregate|count|groupBy)/;
 /** Prisma's own, begun while no configuration used the client. */
 const FOREIGN = { startedAt: -Infinity, open: true };
@@ -110,12 +109,10 @@ export class Routing {
 
   private async sendInForeign(host: DatabaseHost, ref: TransactionRef, request: Request, send: Send): Promise<unknown> {
     if (writes(request)) host.foreignWrite(FOREIGN);
-    const keepsSnapshot = async (): Promise<boolean> => {
-      // MySQL does not tell the level of an open transaction.
-      if (this.client._activeProvider !== 'postgresql') return true;
-      const [row] = await this.client.$queryRawInternal({ ...ref, own: true }, '$queryRawUnsafe', [SHOW_ISOLATION]);
-      return keepsOneSnapshot(toIsolation(row?.transaction_isolation));
-    };
+    // MySQL does not tell the level of an open transaction.
+    const keepsSnapshot = async (): Promise<boolean> =>
+      this.client._activeProvider !== 'postgresql' ||
+      askIfKeepsSnapshot((sql) => this.client.$queryRawInternal({ ...ref, own: true }, '$queryRawUnsafe', [sql]));
     if (reads(request, this.client)) await host.foreignRead({ snapshotAt: -Infinity, keepsSnapshot });
     return host.autocommit(statementOf(request, this.client, send));
   }

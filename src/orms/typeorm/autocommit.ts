@@ -75,10 +75,8 @@ export function checkStatements(
   const checked = <T>(sql: string, sendNow: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
     const link = linkOf(runner);
     // A method that was bound before the transaction was joined comes here past the gate.
-    if (link)
-      return isSendingAdmitted(runner)
-        ? sendNow()
-        : start(() => (admitUngated(runner, link, sql, hostOf()), sendNow()));
+    if (link && !isSendingAdmitted(runner)) return start(() => (admitUngated(runner, link, sql, hostOf()), sendNow()));
+    if (link) return sendNow();
     const send = (): Promise<T> => session?.follow(sql, sendNow) ?? sendNow();
     const inTransaction = isInTransaction();
     const host = hostOf();

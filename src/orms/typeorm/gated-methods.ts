@@ -72,15 +72,14 @@ export function gatedMethods(
     }
     throw error;
   };
-  const passes = (): boolean => mayUsePass(runner, link, source.host());
+  const passes = (): boolean => hasPass(runner) && mayUsePass(runner, link, source.host());
   const noteEnd = (sent: Promise<void>): Promise<void> => sent.finally(() => work.afterwards?.noteIfEnded());
   return {
     query(sql, parameters, structured) {
       const send = (): Promise<unknown> =>
         work.afterStreams(() => sendAdmitted(runner, () => query.call(runner, sql, parameters, structured)));
       if (work.afterwards?.abandoned) return Promise.reject(abandonedError());
-      if (hasPass(runner) && passes())
-        return start(() => (admitUngated(runner, link, sql, source.host()), send().catch(failPastGate)));
+      if (passes()) return start(() => (admitUngated(runner, link, sql, source.host()), send().catch(failPastGate)));
       const outside = (): Promise<unknown> =>
         onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();

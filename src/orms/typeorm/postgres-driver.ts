@@ -1,6 +1,5 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
-import type { Isolation } from '../../contracts/control';
 import { postgresDialect } from '../../sql/dialects';
 import type { PoolSettings } from '../../sql/pg-cancel';
 import {
@@ -12,7 +11,7 @@ import {
   type PgSession,
 } from '../../sql/pg-client';
 import { ABORTED } from '../../sql/postgres-errors';
-import { keepsSnapshot, toIsolation } from '../../sql/postgres-settings';
+import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
 import { connected, gatedRunner, type Driver, type Session, type StatusReader } from './driver';
@@ -24,9 +23,9 @@ type PgClient = PgSession & EventEmitter & { readonly readyForQuery?: boolean };
 type PostgresRunner = Runner & { databaseConnection: PgClient; releasePostgresConnection(error: Error): unknown };
 
 /** Nothing if the transaction is aborted. An error reaches its caller before the status does. */
-async function askIsolation(client: PgClient): Promise<Isolation | undefined> {
+async function keepsSnapshot(client: PgClient): Promise<boolean | undefined> {
   try {
-    return toIsolation((await sendTogether(client, ['SHOW transaction_isolation'])).rows[0]?.transaction_isolation);
+    return await askIfKeepsSnapshot(async (sql) => (await sendTogether(client, [sql])).rows);
   } catch (error) {
     if ((error as { code?: unknown }).code === ABORTED) return undefined;
     throw error;
@@ -38,13 +37,13 @@ const status: StatusReader = {
   async isAborted(runner) {
     const client = clientOf<PgClient>(runner);
     const isFine = client.readyForQuery && transactionStatus(client) === 'T';
-    return !isFine && (await askIsolation(client)) === undefined;
+    return !isFine && (await keepsSnapshot(client)) === undefined;
   },
   async ask(runner) {
     const client = clientOf<PgClient>(runner);
     if (isInTransaction(client) === false && !runningQuery(client)) return 'autocommit';
-    const isolation = await askIsolation(client);
-    return isInTransaction(client) ? (keepsSnapshot(isolation) ? 'snapshot' : 'open') : 'autocommit';
+    const keeps = await keepsSnapshot(client);
+    return isInTransaction(client) ? (keeps ? 'snapshot' : 'open') : 'autocommit';
   },
 };
 

@@ -84,7 +84,8 @@ export function watchRunner(runner: Runner, source: Source): void {
     await send().finally(() => (transaction.starting = false));
   };
   // From the start, since the user may bind these methods at any time.
-  Object.assign<Runner, Partial<Runner> & object>(Object.assign(runner, { watchedForLocks: true }), {
+  Object.assign<Runner, Partial<Runner> & { watchedForLocks: true }>(runner, {
+    watchedForLocks: true,
     startTransaction: startWatched,
     query: (...args) =>
       watched(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
