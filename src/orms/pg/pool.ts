@@ -8,7 +8,7 @@ import { guardOption } from '../base/options';
 import { PoolAdapter } from '../base/pool-adapter';
 import { watchErrors, type BuiltInPool } from '../base/session';
 import { checkedClient, joinedClient, queryThrough } from './clients';
-import { withCallback, type Method, type PgClient } from './query-call';
+import { withCallback, withoutOwnCallback, type Method, type PgClient } from './query-call';
 
 export interface Pool extends Record<'query' | 'connect', Method> {
   readonly options: SqlPool<PgClient>['server'] & { max: number; stream?: unknown };
@@ -85,10 +85,11 @@ function route(pool: Pool, router: PoolAdapter<PgClient>['router']): void {
     if (spare) await spare;
     return checkedClient((await hosts.detach(() => connect.call(pool))) as PgClient, router);
   };
-  pool.query = (...args) =>
-    router.isInvolved()
-      ? queryThrough(router, args)
-      : withCallback(args, (plain) => query.apply(unrouted, plain) as Promise<unknown>);
+  pool.query = (first, ...rest) => {
+    const args = [withoutOwnCallback(first), ...rest];
+    if (router.isInvolved()) return queryThrough(router, args);
+    return withCallback(args, (plain) => query.apply(unrouted, plain) as Promise<unknown>);
+  };
   pool.connect = (callback) => {
     if (typeof callback !== 'function') return checkOut();
     const answer = (error: unknown, client?: PgClient): unknown => callback(error, client, client?.release ?? ignore);

@@ -25,13 +25,21 @@ export function isSubmittable(query: unknown): query is { handleError(error: unk
   return typeof (query as Query | undefined)?.submit === 'function';
 }
 
+/** Up to 8.23.0, pg leaves its callback on the object that it is given. A pool takes no callback from there. */
+export function withoutOwnCallback(query: unknown): unknown {
+  if (typeof query !== 'object' || !query || isSubmittable(query)) return query;
+  // These may be getters of a class, as with a template tag.
+  const { text, values, name, rowMode, types } = query as Record<string, unknown>;
+  return { ...query, text, values, name, rowMode, types, callback: undefined };
+}
+
 /** Calls `send` without any callback. The callback then runs in its caller's context, which it would not in pg. */
 export function withCallback(args: unknown[], send: (args: unknown[]) => Promise<unknown>): unknown {
   const inQuery = (args[0] as Query | undefined)?.callback;
   const callback = args.findLast((arg) => typeof arg === 'function') ?? inQuery;
   if (!callback) return send(args);
   const [query, values] = args.filter((arg) => arg !== callback);
-  const plain = inQuery ? Object.create(query as object, { callback: { value: undefined } }) : query;
+  const plain = inQuery ? withoutOwnCallback(query) : query;
   return callbackify(() => send([plain, values]))(callback as Method);
 }
 

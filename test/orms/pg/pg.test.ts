@@ -47,6 +47,14 @@ describe('pgDatabase', () => {
     expect([seen, await stack.rows.read(key)]).to.deep.equal([5, 0]);
   });
 
+  it('returns a promise for a query on which an older pg has left its callback', async () => {
+    const key = await newCounter(stack);
+    const reused = Object.freeze({ text: ADD, callback: () => {} });
+    const add = async () => (await stack.pool.query(reused, [key])).rowCount;
+    const counts = [await add(), await withLock({ key, guard: true }, add), await withTransaction(add)];
+    expect([...counts, await stack.rows.read(key)]).to.deep.equal([1, 1, 1, 3]);
+  });
+
   it("gives a waiter's callback nothing of the transaction whose connection it gets", async () => {
     const stray = new Pool({ connectionString: stack.options.url, max: 1 });
     const handle = configure({ name: 'stray', database: pgDatabase(stray) });

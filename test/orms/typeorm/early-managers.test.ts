@@ -8,13 +8,35 @@ for (const dialect of DIALECTS) {
   describe(`a repository whose manager is older than the adapter, on ${dialect}`, () => {
     let app: App;
     let early: App['authors'];
+    let earlyQuery: (sql: string) => Promise<unknown[]>;
+    let earlyBuilder: ReturnType<App['authors']['createQueryBuilder']>;
     before(async () => {
       const dataSource = await (await newDataSource(dialect)).initialize();
       early = new Repository(Author, dataSource.createEntityManager());
+      earlyQuery = dataSource.query.bind(dataSource);
+      earlyBuilder = early.createQueryBuilder();
       app = await openApp(dataSource);
     });
     afterEach(() => app.authors.createQueryBuilder().delete().execute());
     after(() => app.close());
+
+    it('reads in the transaction of a lock, whatever the stack looks like', async () => {
+      const { dataSource } = app;
+      const { createQueryRunner } = dataSource;
+      const { stackTraceLimit } = Error;
+      dataSource.createQueryRunner = (...args) => createQueryRunner.apply(dataSource, args);
+      Error.stackTraceLimit = 0;
+      const table = app.authors.metadata.tableName;
+      const count = async () => [
+        await earlyBuilder.clone().getCount(),
+        (await earlyQuery(`SELECT 1 FROM ${table}`)).length,
+      ];
+      const counts = await withLockedTransaction('key', () => app.add('new').then(count)).finally(() => {
+        Object.assign(dataSource, { createQueryRunner });
+        Error.stackTraceLimit = stackTraceLimit;
+      });
+      expect(counts).to.deep.equal([1, 1]);
+    });
 
     it('saves and removes in the current transaction', async () => {
       const kept = await withLockedTransaction('key', () => early.save({ name: 'kept' }));
