@@ -61,7 +61,8 @@ export function publish(listener: LockEventListener | undefined, event: LockEven
 }
 
 export function warn(what: string, cause?: unknown): void {
-  const warning = new Error(cause instanceof Error ? `${what}: ${cause.message}` : what, { cause });
+  const reason: unknown = cause instanceof Error ? cause.message : undefined;
+  const warning = new Error(typeof reason === 'string' ? `${what}: ${reason}` : what, { cause });
   warning.name = 'LockedTransactionalWarning';
   process.emitWarning(warning);
 }

@@ -6,7 +6,7 @@ import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
 import { CommitsUnderWay, type StillRuns } from './commits-under-way';
-import { evicted } from './eviction';
+import { evicted, isEviction } from './eviction';
 import type { GrantOwner, GrantTerms } from './grant-terms';
 import { isSameDatabase, type Guard } from './guard';
 import { MinimumHold } from './minimum-hold';
@@ -56,6 +56,7 @@ export class Grant {
   #guardedAt = 0;
   #stopWatchingLease: (() => void) | undefined;
   #minimumHold: MinimumHold | undefined;
+  #evictedLate: Signal | undefined;
 
   constructor(
     source: GrantSource,
@@ -100,8 +101,7 @@ export class Grant {
   get needed(): boolean {
     if (this.#commits?.any || this.#minimumHold?.keepsGuard) return true;
     if (this.stands) return this.#dependents > 0 || (this.#nested?.size ?? 0) > 0;
-    for (const nested of this.#nested ?? []) if (nested.stands) return true;
-    return false;
+    return this.#enclosesStanding();
   }
 
   /** Whether its owner has ended, and nothing uses it but one nested grant. */
@@ -120,6 +120,11 @@ export class Grant {
 
   get committedUnder(): boolean {
     return this.root.#committedUnder;
+  }
+
+  /** Raised by an eviction after `lost`. */
+  get evictedLate(): Signal {
+    return (this.#evictedLate ??= new Signal());
   }
 
   get minimumHold(): MinimumHold | undefined {
@@ -239,15 +244,27 @@ export class Grant {
     return this.#settle();
   }
 
+  /** One that has lost only its lease may have nested grants that stand, and those go with a later loss. */
   #lose(error: LockLostError, onlyLease: boolean): void {
-    if (this.stands && !(onlyLease && this.#guard)) {
-      this.#state = transition(NEXT, this.#state, 'lost');
-      this.#commits?.giveUpAfter(this.leaseMs, this.ended, () => this.#settle());
-      for (const nested of this.#nested ?? []) nested.#lose(error, onlyLease);
-      this.lost.raise(error);
-      void this.#settle();
-      if (this.parent) void this.parent.#settle();
-    }
+    if (this.#state === 'released' || (onlyLease && this.#guard)) return;
+    const stood = this.stands;
+    if (stood) this.#state = transition(NEXT, this.#state, 'lost');
+    if (stood) this.#commits?.giveUpAfter(this.leaseMs, this.ended, () => this.#settle());
+    for (const nested of this.#nested ?? []) nested.#lose(error, onlyLease);
+    if (stood) this.lost.raise(error);
+    else if (isEviction(error)) this.#evictedLate?.raise(error);
+    void this.#settle();
+    void this.#settleOuter();
+  }
+
+  #enclosesStanding(): boolean {
+    for (const nested of this.#nested ?? []) if (nested.stands || nested.#enclosesStanding()) return true;
+    return false;
+  }
+
+  #settleOuter(): Wait {
+    const { parent } = this;
+    return parent && both(parent.#settle(), parent.#settleOuter());
   }
 
   #settle(): Wait {
@@ -259,6 +276,6 @@ export class Grant {
     const { parent } = this;
     if (parent) parent.#nested?.delete(this);
     this.ended.raise();
-    return both(this.#source.vacate(this), parent && parent.#settle());
+    return both(this.#source.vacate(this), this.#settleOuter());
   }
 }

@@ -35,7 +35,8 @@ export function performOrGiveUp(call: Call, context: Context, joined?: Scope): P
         if (answered) void answered.then(() => stops.length > 0 && giveUpSoon());
         else giveUpSoon();
       };
-      stops.push(grant.lost.listen(onLost));
+      const onFirstLoss = (error: unknown): void => (stops.push(grant.evictedLate.listen(onLost)), onLost(error));
+      stops.push(grant.lost.listen(onFirstLoss));
     }
     start(() => context.run(() => call.perform())).then(
       (outcome) => (context.end(), stop(), resolve(outcome)),
