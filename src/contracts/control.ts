@@ -76,6 +76,10 @@ export interface TransactionControl {
   beforeIsolationIsSet?(): Promise<unknown>;
   /** Sends the user's statement, and finds out whether it has ended the transaction. After a rollback it rejects. */
   watch?<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T>;
+  /** The user's statement is sent in a way that may hide its error, as when a stream is closed early. */
+  noteUnheard?(sql: string): void;
+  /** After such a statement, call it before the next. It rejects if the transaction has gone. `commit` asks by itself. */
+  confirmOpen?(): Promise<void> | undefined;
   /** The user's next statement may set a savepoint. */
   beforeSavepointIsSet?(): void;
   savepoint(name: string): Promise<void>;

@@ -101,6 +101,12 @@ export function notUndone(cause: unknown): PropagationError {
   );
 }
 
+export function undoneUnheard(): UnexpectedRollbackError {
+  return new UnexpectedRollbackError(
+    'The database has rolled back the transaction during a stream, probably for a deadlock. It is safe to try again.',
+  );
+}
+
 function rolledBack(): UnexpectedRollbackError {
   return new UnexpectedRollbackError(
     'A procedure has rolled back the transaction that called it, and with it all earlier work. Let its handler ' +

@@ -14,7 +14,7 @@ import { hasEnded, isBlocking } from './mysql-activity';
 import { classify, LEVEL_IN_TRANSACTION, mayHideRollback, NO_SUCH_SAVEPOINT, provesRollback } from './mysql-errors';
 import { MysqlGuards, type MysqlHints } from './mysql-guards';
 import { mysqlInspector, postNotes } from './mysql-inspector';
-import { isOpen, notUndone, ProcedureWatch } from './mysql-procedures';
+import { isOpen, notUndone, ProcedureWatch, undoneUnheard } from './mysql-procedures';
 import { MysqlResults } from './mysql-results';
 import * as statements from './mysql-sql';
 import { noteOf } from './notes';
@@ -31,6 +31,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   private readonly guards: MysqlGuards;
   private kept: readonly string[] = [];
   private undoneBy: { error: unknown } | undefined;
+  private mayBeUndone = false;
   private procedures: ProcedureWatch | undefined;
 
   constructor(
@@ -57,6 +58,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     const start = statements.start(request, this.open);
     this.open = true;
     this.procedures = undefined;
+    this.mayBeUndone = false;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
     await this.sql.run(start).catch((error: unknown) => {
@@ -111,6 +113,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   async commit(): Promise<boolean> {
+    if (this.mayBeUndone && !(await this.isStillOpen())) return false;
     await this.end('COMMIT');
     return true;
   }
@@ -179,6 +182,18 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     );
   }
 
+  /** A procedure may just as well have committed. */
+  noteUnheard(sql: string): void {
+    this.mayBeUndone ||= !mayEndTransaction(sql) && !this.procedures?.leftNoTransaction;
+  }
+
+  confirmOpen(): Promise<void> | undefined {
+    if (!this.mayBeUndone || !this.open) return undefined;
+    return this.isStillOpen().then((open) => {
+      if (!open) throw (this.undoneBy = { error: undoneUnheard() }).error;
+    });
+  }
+
   investigate(error: unknown): Promise<void> | undefined {
     if (this.procedures?.leftNoTransaction || !mayHideRollback(this.classify(error), this.sql.codeOf(error)))
       return undefined;
@@ -202,6 +217,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     const { inTransaction } = await this.sql.run([how]);
     this.open = false;
     if (inTransaction) await this.sql.run(['ROLLBACK AND NO CHAIN']).catch(ignore);
+  }
+
+  private async isStillOpen(): Promise<boolean> {
+    this.mayBeUndone = !(await isOpen(this.sql));
+    return !this.mayBeUndone;
   }
 
   private wentWithCommit(error: unknown): boolean {

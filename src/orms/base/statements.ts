@@ -110,7 +110,7 @@ export function admitPastGate(link: TransactionLink, sql: string, host: Database
 /** For the COMMIT of a transaction that the user began, and that a locked call has written in. */
 export function answeredWithRollback(): UnexpectedRollbackError {
   return new UnexpectedRollbackError(
-    'The server answered COMMIT with ROLLBACK, because a statement failed and its error was caught. Let the error ' +
-      'through, or set a savepoint before that statement.',
+    'The server has rolled back the work before this COMMIT, because a statement failed and its error was caught. Let ' +
+      'the error through.',
   );
 }

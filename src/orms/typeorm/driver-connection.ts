@@ -5,6 +5,8 @@ import { clientOf, type Runner } from './runner';
 
 type Method = (...args: unknown[]) => unknown;
 
+type Query = { text?: string; sql?: string; submit?: unknown; callback?: unknown };
+
 const SENDING = ['query', 'execute', 'prepare'];
 
 /** Tells of its next statement. */
@@ -29,7 +31,7 @@ export function onNextUse(runner: Runner, listener: (query: unknown) => void): v
 /** How a transaction takes the statements of its driver's connection. */
 export interface DriverGate {
   send(sql: string, send: () => Promise<unknown>): Promise<unknown>;
-  /** For a stream or a prepared statement, whose handle is needed at once. Throws to refuse it. */
+  /** For a stream, whose handle is needed at once. Throws to refuse it. */
   admit(sql: string): void;
 }
 
@@ -38,17 +40,33 @@ export function behindGate(client: object, gate: DriverGate): object {
   const get = (target: object, name: string | symbol): unknown => {
     const value: unknown = Reflect.get(target, name);
     if (typeof value !== 'function' || !SENDING.includes(name as string)) return value;
-    return (...args: unknown[]): unknown => sendThrough(gate, value.bind(target), args, 'threadId' in client);
+    return (...args: unknown[]): unknown => {
+      const { text, sql = text ?? UNKNOWN_SQL, submit, callback } = Object(args[0]) as Query;
+      const statement = typeof args[0] === 'string' ? args[0] : sql;
+      if (submit ?? callback) return (gate.admit(statement), value.apply(target, args));
+      const send = name === 'prepare' ? preparing(gate, statement, value.bind(target)) : value.bind(target);
+      return sendThrough(gate, statement, send, args, 'threadId' in client);
+    };
   };
   return new Proxy(client, { get });
 }
 
-function sendThrough(gate: DriverGate, send: Method, args: unknown[], isMysql: boolean): unknown {
-  const query = Object(args[0]) as { text?: string; sql?: string; submit?: unknown; callback?: unknown };
-  const sql = typeof args[0] === 'string' ? args[0] : (query.text ?? query.sql ?? UNKNOWN_SQL);
+/** The statement that mysql2 hands to the callback has the real connection. */
+function preparing(gate: DriverGate, sql: string, prepare: Method): Method {
+  const gated = (prepared: { execute: Method }): unknown => {
+    const execute: Method = (...args) => sendThrough(gate, sql, prepared.execute.bind(prepared), args, true);
+    return Object.create(prepared, { execute: { value: execute } });
+  };
+  return (query, done) =>
+    prepare(query, (error: unknown, prepared?: { execute: Method }) =>
+      (done as Method | undefined)?.(error, prepared && gated(prepared)),
+    );
+}
+
+function sendThrough(gate: DriverGate, sql: string, send: Method, args: unknown[], isMysql: boolean): unknown {
   const callback = args.at(-1);
   const hasCallback = typeof callback === 'function';
-  if (query.submit ?? query.callback ?? (isMysql && !hasCallback)) return (gate.admit(sql), send(...args));
+  if (isMysql && !hasCallback) return (gate.admit(sql), send(...args));
   if (!hasCallback) return gate.send(sql, () => send(...args) as Promise<unknown>);
   const answered = (): Promise<unknown[]> =>
     new Promise((resolve, reject) => {

@@ -37,6 +37,8 @@ export interface StatusReader {
   seemsOpen(runner: Runner, result?: unknown): boolean;
   /** Whether a statement has failed, after which COMMIT rolls back. */
   isAborted?(runner: Runner): Promise<boolean>;
+  /** Whether the error has undone the transaction, after which COMMIT succeeds and stores nothing of it. */
+  rollsBack?(error: unknown): boolean;
   ask(runner: Runner): Promise<SessionStatus>;
 }
 

@@ -73,6 +73,13 @@ export function gatedMethods(
     throw error;
   };
   const passes = (): boolean => hasPass(runner) && mayUsePass(runner, link, source.host());
+  const openStream = async (args: Parameters<Runner['stream']>): ReturnType<Runner['stream']> => {
+    const rows = await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args)));
+    work.noteUnheard(args[0]);
+    return work
+      .addStream(emitUnderReadersLock(rows, source.host))
+      .on(errorMonitor, (error) => link.failedLate?.(error));
+  };
   const noteEnd = (sent: Promise<void>): Promise<void> => sent.finally(() => work.afterwards?.noteIfEnded());
   return {
     query(sql, parameters, structured) {
@@ -92,15 +99,7 @@ export function gatedMethods(
     },
     stream: (...args) =>
       link.statement(
-        async () =>
-          work
-            .addStream(
-              emitUnderReadersLock(
-                await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args))),
-                source.host,
-              ),
-            )
-            .on(errorMonitor, (error) => link.failedLate?.(error)),
+        () => openStream(args),
         refuseLateStream,
         () => isWrite(args[0]),
         () => isRead(args[0]),
@@ -141,21 +140,25 @@ export function gatedMethods(
       if (!hasPass(runner)) link.touch?.();
       // The user's own runner outlives the transaction, and so may its connection.
       if (ending || !source.driver.status) return connect.call(runner);
-      return connect.call(runner).then((client: object) => behindGate(client, driverGate(source, runner, link)));
+      return connect.call(runner).then((client: object) => behindGate(client, driverGate(source, runner, link, work)));
     },
     release: async () => ending?.release(),
   };
 }
 
-function driverGate({ host }: Source, runner: Runner, link: TransactionLink): DriverGate {
+function driverGate({ host }: Source, runner: Runner, link: TransactionLink, work: UnfinishedWork): DriverGate {
   const refuseLate = (): Promise<never> => Promise.reject(backInPool());
   return {
-    send(sql, send) {
+    send(sql, sendNow) {
+      const send = (): Promise<unknown> => work.afterStreams(sendNow);
       if (mayUsePass(runner, link, host())) return start(() => (admitUngated(runner, link, sql, host()), send()));
       const refusal = boundaryErrorUnderLock(link, sql, host());
       return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, send, refuseLate);
     },
-    admit: (sql) => admitUngated(runner, link, sql, host()),
+    admit(sql) {
+      admitUngated(runner, link, sql, host());
+      work.noteUnheard(sql);
+    },
   };
 }
 

@@ -76,7 +76,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     identity: () => dialect.identity ?? null,
     connect: () => connected(gatedRunner(dataSource)),
     commitsDdl: true,
-    status,
+    status: { ...status, rollsBack: (error) => isConflict(dialect, mysql2, error) },
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
       const client = clientOf<MysqlClient>(runner);

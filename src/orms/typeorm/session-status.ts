@@ -1,7 +1,7 @@
 // A session can be in a transaction that no SQL text has shown: one begun through the driver or a procedure, or left by
 // the connection's last user. Under a lock, the server is asked.
 import type { DatabaseHost, ForeignTransaction } from '../../contracts/database';
-import { endsTransaction, isCommit, isRead, isWrite } from '../../sql/statement-text';
+import { endsTransaction, isCommit, isRead, isWrite, leavesOpen } from '../../sql/statement-text';
 import { ignore, settlesWithin } from '../../support/promises';
 import { answeredWithRollback, leftInTransaction } from '../base/statements';
 import type { SessionStatus, StatusReader } from './driver';
@@ -29,6 +29,8 @@ class PendingWrites implements ForeignTransaction {
   /** The server does not tell the start, so they are judged by whether they are still pending when the call ends. */
   readonly startedAt = Infinity;
   open = true;
+  /** By the server, whatever the user sends next. */
+  undone = false;
   /** A COMMIT or ROLLBACK that may still be waiting for its check. Never rejects. */
   lastEnding: Promise<unknown> | undefined;
   #lastAnswer: Promise<boolean> | undefined;
@@ -83,7 +85,14 @@ export class OwnSession {
   /** Sends any statement, and notices if it ends the transaction. */
   follow<T>(sql: string, send: () => Promise<T>): Promise<T> {
     const pending = this.#pending;
-    return pending?.open && endsTransaction(sql) ? this.#end(pending, isCommit(sql), send) : send();
+    if (!pending?.open) return send();
+    if (endsTransaction(sql)) return this.#end(pending, isCommit(sql), send);
+    // The user tries again.
+    if (leavesOpen(sql)) pending.undone = false;
+    return send().catch((error: unknown) => {
+      pending.undone ||= this.status.rollsBack?.(error) ?? false;
+      throw error;
+    });
   }
 
   /** Before the release. Writes that are pending then have not been committed in time for anyone. */
@@ -92,7 +101,7 @@ export class OwnSession {
   }
 
   async #end<T>(pending: PendingWrites, commits: boolean, send: () => Promise<T>): Promise<T> {
-    const isInVain = commits && (await this.status.isAborted?.(this.runner));
+    const isInVain = commits && (pending.undone || (await this.status.isAborted?.(this.runner)));
     const result = await send();
     pending.open = false;
     if (isInVain) throw answeredWithRollback();

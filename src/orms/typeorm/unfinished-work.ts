@@ -26,9 +26,14 @@ export class UnfinishedWork {
     return Boolean(this.streams?.size);
   }
 
+  /** For a statement that goes on after it has been sent, and whose reader may stop listening. */
+  noteUnheard(sql: string): void {
+    this.holdBackControl();
+    this.control.noteUnheard?.(sql);
+  }
+
   addStream<T extends Readable>(stream: T): T {
-    if (!this.streams) this.holdBackControl();
-    const streams = (this.streams ??= new Set());
+    const streams = this.holdBackControl();
     const open = new OpenStream(stream);
     streams.add(open);
     return stream.once('close', () => streams.delete(open));
@@ -37,7 +42,7 @@ export class UnfinishedWork {
   /** Sends a statement once no stream has the connection. A stream's reader may be waiting for this very statement. */
   afterStreams<T>(send: () => Promise<T>): Promise<T> {
     const open = this.streams && !this.interleaves && [...this.streams].find(({ hasConnection }) => hasConnection);
-    if (!open) return send();
+    if (!open) return this.control.confirmOpen?.()?.then(send) ?? send();
     return open.standsStill(STANDSTILL_MS).then((stuck) => {
       if (!stuck) return this.afterStreams(send);
       throw new DeadlockError(
@@ -57,14 +62,16 @@ export class UnfinishedWork {
     }
   }
 
-  private holdBackControl(): void {
-    const { control } = this;
+  private holdBackControl(): Set<OpenStream> {
+    const { control, streams } = this;
+    if (streams) return streams;
     for (const name of JOINING) {
       const original = control[name] as (...args: unknown[]) => Promise<unknown>;
       Object.assign(control, {
         [name]: (...args: unknown[]) => this.afterStreams(() => original.apply(control, args)),
       });
     }
+    return (this.streams = new Set());
   }
 }
 
