@@ -66,6 +66,7 @@ export class Member extends Savepoint {
   override async undo(cause: unknown): Promise<void> {
     await this.#opened;
     await this.#answered;
+    this.claimOutsiders();
     await super.undo(cause);
   }
 

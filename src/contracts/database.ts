@@ -194,7 +194,7 @@ export interface TransactionLink {
   /** The user has got hold of the driver's connection, and may read or write unseen. */
   touch?(): void;
   /** Call it before a statement that cannot wait for its turn in `statement`. Throws if that may not be sent. */
-  admit?(): void;
+  admit?(reads?: () => boolean): void;
   /** The user is about to set a savepoint by hand. */
   mark(): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */

@@ -52,6 +52,8 @@ export class Context {
   readonly ended = new Signal();
   /** The open transactions that the chain has left. */
   readonly #suspended: readonly Scope[];
+  /** Where the chain was when it left each of them, even if that scope has been undone since. */
+  readonly #left: readonly Scope[];
   /** Dropped at the end, so that a timer which outlives the method does not keep its arguments. */
   #call: RunningCall | undefined;
   #outer: Context | undefined;
@@ -72,6 +74,9 @@ export class Context {
     const kept = caller?.scopes.filter((each) => !each.committed && each.transaction.database.resource !== resource);
     const scopes = (this.scopes = scope ? [...(kept ?? NO_SCOPES), scope] : (kept ?? NO_SCOPES));
     const isLeft = ({ transaction }: Scope): boolean => !scopes.some((each) => each.transaction === transaction);
+    this.#left = caller
+      ? [...caller.scopes, ...caller.#left].filter((each) => each.transaction.open && isLeft(each))
+      : NO_SCOPES;
     this.#suspended = caller ? [...caller.transactions(), ...(call ?? caller).hidden()].filter(isLeft) : NO_SCOPES;
   }
 
@@ -169,6 +174,11 @@ export class Context {
   scopeIn(transaction: Transaction): Scope | undefined {
     for (const scope of this.scopes) if (scope.transaction === transaction) return scope;
     return undefined;
+  }
+
+  /** For code that uses the manager of a transaction which it has left. */
+  scopeLeftIn(transaction: Transaction): Scope | undefined {
+    return this.#left.find((scope) => scope.transaction === transaction);
   }
 
   /** The open transactions that the chain has left, and that may be waiting for it. */

@@ -5,7 +5,7 @@ import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
-import { admitStatement, awaitFreshness, refuseForeignKeys } from './statement-rules';
+import { admitAtOnce, admitStatement, awaitFreshness } from './statement-rules';
 import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, SERVER_ROLLED_BACK } from './transaction/scope';
 import type { Transaction } from './transaction/transaction';
@@ -39,7 +39,8 @@ export class Gate implements TransactionLink {
 
   /** The scope of the calling code. */
   get scope(): Scope {
-    return Context.current()?.scopeIn(this.#root.transaction) ?? this.#root.forOutsiders;
+    const context = Context.current();
+    return context?.scopeIn(this.#root.transaction) ?? this.#scopeOfOutsider(context);
   }
 
   statement<T>(
@@ -53,7 +54,7 @@ export class Gate implements TransactionLink {
     const { mutex } = transaction.session;
     const context = Context.current();
     const own = context?.scopeIn(transaction);
-    const scope = own ?? this.#root.forOutsiders;
+    const scope = own ?? this.#scopeOfOutsider(context);
     const inTurn = (): Promise<T> => {
       if (scope.live) return this.#send(send, context, scope, takesSnapshot);
       mutex.unlock();
@@ -97,13 +98,13 @@ export class Gate implements TransactionLink {
     this.#root.transaction.touch();
   }
 
-  admit(): void {
+  admit(reads: () => boolean = always): void {
     const { scope } = this;
     if (scope.committed) throw new PropagationError(COMMITTED);
     if (!scope.live) throw scope.endedError();
     const context = Context.current();
     check(context?.reliedWithin(scope.transaction) ?? NO_GRANTS);
-    if (context) refuseForeignKeys(context, scope);
+    if (context) admitAtOnce(context, scope, reads);
     scope.noteStatement();
     this.#handSet?.noteStatement(context, scope.innermost);
   }
@@ -114,6 +115,12 @@ export class Gate implements TransactionLink {
 
   restoreGuards(): Promise<void> {
     return this.#root.exclusive(() => this.#root.transaction.restoreGuards());
+  }
+
+  /** A child's statement goes the way of the scope that it came from, if that has been undone. */
+  #scopeOfOutsider(context: Context | undefined): Scope {
+    const left = context?.scopeLeftIn(this.#root.transaction);
+    return left?.undone ? left : this.#root.forOutsiders;
   }
 
   /** Call it with the mutex, which it gives up. */

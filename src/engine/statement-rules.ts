@@ -4,7 +4,7 @@ import { PropagationError, StaleSnapshotError } from '../errors';
 import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { leaseLost } from '../locks/renewed-lease';
-import { both, type Wait } from '../support/promises';
+import { both, ignore, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Context, RunningCall } from './context';
 import { warnOfOneProcess } from './holds';
@@ -12,6 +12,10 @@ import type { Scope } from './transaction/scope';
 
 /** Waits or throws while earlier work under a grant is not visible to a read in the scope, or in none. */
 export type ReadBarrier = (scope: Scope | undefined, reads: () => boolean) => Wait;
+
+const CANNOT_WAIT =
+  "This read cannot wait for the COMMIT of its caller's batch. Send it through the ORM, outside any subscriber, or set " +
+  'batch: false.';
 
 const barriers = new WeakMap<Grant, ReadBarrier>();
 
@@ -40,9 +44,8 @@ export function awaitFreshness(
   for (const innermost of relied) {
     for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
       if (grant.guard !== scope?.transaction.session) fresh = both(fresh, grant.guard?.commitUnderWay());
-      const barrier = barriers.get(grant);
-      if (barrier && isSameDatabase(grant.database, database)) fresh = both(fresh, barrier(scope, reads));
     }
+    fresh = both(fresh, passBarriers(innermost, database, scope, reads));
   }
   return fresh;
 }
@@ -113,13 +116,28 @@ export function admitStatement(
   return reads() ? admitForeignRead(context, foreign, database, { snapshotAt, keepsSnapshot }) : undefined;
 }
 
-/** In place of `admitStatement`, where there is no time to ask for the level. Reads are refused like writes. */
-export function refuseForeignKeys(context: Context, { transaction, grants }: Scope): void {
+/** In place of `admitStatement` and the barriers, for a statement that cannot wait. In doubt, it is refused. */
+export function admitAtOnce(context: Context, scope: Scope, reads: () => boolean): void {
+  const { transaction, grants } = scope;
   const isInside = context.scopeIn(transaction) !== undefined;
   for (const grant of context.reliedWithin(transaction)) {
-    if (grants.outlastedBy(grant) || (isInside && !isSameDatabase(grant.database, transaction.database))) continue;
-    throw outlastingWrite(takerOf(grant, context) as RunningCall, grant.key);
+    const isElsewhere = isInside && !isSameDatabase(grant.database, transaction.database);
+    if (!grants.outlastedBy(grant) && !isElsewhere)
+      throw outlastingWrite(takerOf(grant, context) as RunningCall, grant.key);
+    const fresh = passBarriers(grant, transaction.database, scope, reads);
+    if (!fresh) continue;
+    fresh.catch(ignore);
+    throw new PropagationError(CANNOT_WAIT, { key: grant.key });
   }
+}
+
+function passBarriers(innermost: Grant, database: Database, scope: Scope | undefined, reads: () => boolean): Wait {
+  let fresh: Wait;
+  for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
+    const barrier = barriers.get(grant);
+    if (barrier && isSameDatabase(grant.database, database)) fresh = both(fresh, barrier(scope, reads));
+  }
+  return fresh;
 }
 
 /** A lock alone may have joined a transaction of another database. In its own, it has nothing but its lease. */

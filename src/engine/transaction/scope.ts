@@ -197,7 +197,7 @@ export class Scope {
     });
   }
 
-  /** For a scope whose method is given up on and runs on, perhaps in callbacks that have lost its context. */
+  /** For a scope that has failed while its code may run on, perhaps in callbacks that have lost its context. */
   protected claimOutsiders(): void {
     if (this.parent) this.parent.#forOutsiders = this;
   }

@@ -104,7 +104,7 @@ export function beginsInVain(sql: string): PropagationError | undefined {
 export function admitPastGate(link: TransactionLink, sql: string, host: DatabaseHost | undefined): void {
   const refusal = boundaryErrorUnderLock(link, sql, host);
   if (refusal) throw refusal;
-  link.admit?.();
+  link.admit?.(() => isRead(sql));
 }
 
 /** For the COMMIT of a transaction that the user began, and that a locked call has written in. */

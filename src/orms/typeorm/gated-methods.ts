@@ -11,7 +11,7 @@ import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { behindGate, type DriverGate } from './driver-connection';
 import { listen } from './listeners';
-import { admitUngated, hasPass, isSendingAdmitted, mayUsePass, sendAdmitted, withPass } from './passes';
+import { admitUngated, hasPass, isSendingAdmitted, mayUsePass, sendAdmitted, withCheckedPass } from './passes';
 import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
 import type { UnfinishedWork } from './unfinished-work';
@@ -92,7 +92,9 @@ export function gatedMethods(
       if (hasPass(runner, 'pool')) return outside();
       const subscribed = hasSubscriber(dataSource, 'beforeQuery') || hasSubscriber(dataSource, 'afterQuery');
       const sendInTurn = (): Promise<unknown> =>
-        (work.statement = subscribed ? listen(source.host(), runner, undefined, () => withPass(runner, send)) : send());
+        (work.statement = subscribed
+          ? listen(source.host(), runner, undefined, () => withCheckedPass(runner, send))
+          : send());
       const refusal = boundaryErrorUnderLock(link, sql, source.host());
       if (refusal) return Promise.reject(refusal);
       return sendInTransaction(link, sql, sendInTurn, outside);

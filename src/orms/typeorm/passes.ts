@@ -8,6 +8,7 @@ import type { Runner } from './runner';
 interface Pass {
   runner: Runner | undefined;
   readonly to: 'own connection' | 'pool';
+  /** Under a lock, it spares no check to a call that is made after this. */
   readonly since: number;
 }
 
@@ -25,14 +26,20 @@ export async function withPass<T>(
   work: () => Promise<T>,
   to: Pass['to'] = 'own connection',
   unfinished?: () => Wait,
+  since = performance.now(),
 ): Promise<T> {
-  const pass: Pass = { runner, to, since: performance.now() };
+  const pass: Pass = { runner, to, since };
   try {
     return await passes.run(pass, work);
   } finally {
     for (let wait; (wait = unfinished?.());) await wait;
     pass.runner = undefined;
   }
+}
+
+/** For the subscribers of a query. Their transaction is open, so all their statements under a lock are checked. */
+export function withCheckedPass<T>(runner: Runner, work: () => Promise<T>): Promise<T> {
+  return withPass(runner, work, 'own connection', undefined, -Infinity);
 }
 
 export function hasPass(runner: Runner, to: Pass['to'] = 'own connection'): boolean {

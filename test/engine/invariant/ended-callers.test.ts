@@ -1,10 +1,12 @@
+import { once } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
-import { afterCommit, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { afterCommit, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { Query } from 'pg';
 import { configurations } from '../../../src/engine/configuration';
 import { answerTo } from '../../support/faults/scene';
-import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, until } from '../../support/race';
-import type { Stack } from '../../support/stack';
+import { Barrier, describeRaces, increment, newCounter, queued, refuse, SERVERS, until } from '../../support/race';
+import { uniqueKey, type Stack } from '../../support/stack';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 
 /** Runs the listener before each COMMIT or RELEASE, for as long as the test. */
@@ -103,3 +105,53 @@ describeRaces('a child that waits for a permit to ask the store', { dialects: SE
     expect(answer).to.equal('DeadlockError');
   });
 });
+
+describeRaces(
+  'the child of a later member of a batch',
+  { dialects: SERVERS, orm: 'typeorm', redis: false },
+  (stack) => {
+    const runner = () => dataSourceOf(stack).manager.queryRunner!;
+    const apart = <T>(work: () => Promise<T>) => withTransaction({ propagation: 'REQUIRES_NEW' }, work);
+
+    const READS: Record<string, () => Promise<unknown>> = {
+      "a stream on the driver's connection": async () => {
+        const client = await runner().connect();
+        await once(client.query(client.threadId ? 'SELECT 1' : new Query('SELECT 1')), 'end');
+      },
+      'a subscriber of an INSERT': async () => {
+        const { subscribers } = dataSourceOf(stack);
+        subscribers.push({ beforeQuery: ({ queryRunner }) => (subscribers.pop(), queryRunner.query('SELECT 1')) });
+        await stack.rows.insert(uniqueKey(), 0);
+      },
+    };
+    for (const [way, read] of Object.entries(READS)) {
+      it(`may not read through ${way}`, async () => {
+        const key = await newCounter(stack);
+        const calls = await queued<unknown>(key, [() => increment(stack, key), () => apart(read)]);
+        expect(await Promise.all(calls.map(answerTo))).to.deep.equal(['done', 'PropagationError']);
+      });
+    }
+
+    const STARTS: Record<string, (work: () => Promise<string>) => Promise<string>> = { 'a child': apart, detach };
+    for (const [name, start] of Object.entries(STARTS)) {
+      it(`stores nothing through the runner of a member that has failed, from ${name}`, async () => {
+        const key = await newCounter(stack);
+        const failed = new Barrier();
+        let written: Promise<string> | undefined;
+        const member = async () => {
+          const own = runner();
+          const write = () => answerTo(own.query(`UPDATE counter SET value = 9 WHERE id = '${key}'`));
+          written = start(() => failed.pass().then(write));
+          await failed.reached.then(refuse);
+        };
+        let commits = 0;
+        // The first is the release of the first member.
+        const writeBeforeCommit = () => (commits += 1) === 2 && (failed.open(), written);
+        await withCommitListener(stack, writeBeforeCommit, async () => {
+          await Promise.allSettled(await queued<unknown>(key, [() => increment(stack, key), member]));
+        });
+        expect([await written, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', 1]);
+      });
+    }
+  },
+);
