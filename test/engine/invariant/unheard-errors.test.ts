@@ -5,7 +5,8 @@ import { answerTo } from '../../support/faults/scene';
 import { describeRaces, increment, newCounter, until } from '../../support/race';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 
-const LOCK_ALL = 'SELECT id FROM contested ORDER BY id FOR UPDATE';
+/** The rows are large, so that the first arrives while the server waits for the last. */
+const LOCK_ALL = "SELECT id, REPEAT('x', 50000) FROM contested ORDER BY id FOR UPDATE";
 
 describeRaces(
   'a deadlock whose error nobody hears',
@@ -21,10 +22,10 @@ describeRaces(
       for (const sql of [
         'CREATE TABLE IF NOT EXISTS contested (id int PRIMARY KEY)',
         'CREATE TABLE IF NOT EXISTS ballast (id int)',
-        'REPLACE INTO contested VALUES (1), (2)',
+        'REPLACE INTO contested VALUES (1), (2), (3)',
         'BEGIN',
         `INSERT INTO ballast VALUES ${ballast}`,
-        'SELECT id FROM contested WHERE id = 2 FOR UPDATE',
+        'SELECT id FROM contested WHERE id = 3 FOR UPDATE',
       ]) {
         await rival.value(sql);
       }
@@ -36,9 +37,12 @@ describeRaces(
     }
 
     const WAYS: Record<string, () => Promise<unknown>> = {
-      'a stream that is destroyed': async () => (await runner().stream(LOCK_ALL)).destroy(),
+      'a stream that is destroyed': async () => {
+        const rows = await runner().stream(LOCK_ALL, [], undefined, () => {});
+        await new Promise((resolve) => rows.on('error', () => {}).once('data', () => resolve(rows.destroy())));
+      },
       "a stream on the driver's connection": async () =>
-        (await runner().connect()).query(LOCK_ALL).on('error', () => {}),
+        void (await runner().connect()).query(LOCK_ALL).on('error', () => {}),
       'a prepared statement': async () =>
         answerTo((await (await runner().connect()).promise().prepare(LOCK_ALL)).execute([])),
     };
