@@ -7,12 +7,12 @@ const SYNTAX = words(`
   all and any array as between case cube distinct else except exists for from group having ilike in intersect into is
   join lateral like limit not offset on operator or overlaps rollup row select some then to union using values when
   where with analyze analyse bit char character datetime decimal float interval numeric nvarchar time timestamp
-  timestamptz varbinary varchar`);
+  timestamptz varbinary varchar against columns div escape regexp rlike xor`);
 
 /** So do these, but where an expression starts they name a function of the user. */
 const UNRESERVED = words(`
-  against apply by columns copy div escape explain filter first groups index key materialized next over partition
-  range regexp repeatable rlike rows sets system bernoulli top varying xor zone`);
+  apply by copy explain filter first groups index key materialized next over partition range repeatable rows sets
+  system bernoulli top varying zone`);
 const BEFORE_EXPRESSION =
   /^(?:select|distinct|all|from|join|lateral|where|having|on|and|or|not|case|when|then|else|[^\w)\]])$/;
 

@@ -20,7 +20,7 @@ import * as statements from './mysql-sql';
 import { noteOf } from './notes';
 import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
-import { changesSession, mayEndTransaction } from './statement-text';
+import { changesSession, mayEndTransaction, runsRoutine } from './statement-text';
 
 /**
  * MySQL and MariaDB. A named lock belongs to the session: it survives savepoints and COMMIT, until `cleanUp`.
@@ -32,6 +32,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   private kept: readonly string[] = [];
   private undoneBy: { error: unknown } | undefined;
   private mayBeUndone = false;
+  private mayHaveEnded = false;
   private procedures: ProcedureWatch | undefined;
 
   constructor(
@@ -41,7 +42,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     private open = false,
     /** The level that it named then, which the server does not tell. */
     private level?: Isolation,
-    private readonly mayHaveRestarted = false,
+    private mayHaveRestarted = false,
   ) {
     super(sql);
     this.guards = new MysqlGuards(sql, hints);
@@ -58,7 +59,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     const start = statements.start(request, this.open);
     this.open = true;
     this.procedures = undefined;
-    this.mayBeUndone = false;
+    this.mayBeUndone = this.mayHaveEnded = this.mayHaveRestarted = false;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
     await this.sql.run(start).catch((error: unknown) => {
@@ -182,9 +183,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     );
   }
 
-  /** A procedure may just as well have committed. */
+  /** After DDL or a procedure, a transaction that has gone may just as well have committed. */
   noteUnheard(sql: string): void {
-    this.mayBeUndone ||= !mayEndTransaction(sql) && !this.procedures?.leftNoTransaction;
+    this.mayHaveRestarted ||= runsRoutine(sql);
+    this.mayHaveEnded ||= mayEndTransaction(sql);
+    this.mayBeUndone = !this.mayHaveEnded && !this.procedures?.leftNoTransaction;
   }
 
   confirmOpen(): Promise<void> | undefined {

@@ -23,6 +23,7 @@ export interface PgSession {
   /** A client of pg-native has `native` instead. */
   readonly connection?: PgWire;
   readonly native?: { cancel(done: (error?: Error) => void): void };
+  readonly readyForQuery?: boolean;
   readonly _activeQuery?: Query;
   readonly activeQuery?: Query;
   readonly connectionParameters: { readonly query_timeout?: number | false };
@@ -51,6 +52,11 @@ export function transactionStatus(client: PgSession): string | undefined {
 export function isInTransaction(client: PgSession): boolean | undefined {
   const status = transactionStatus(client);
   return status ? status !== 'I' : undefined;
+}
+
+/** An error reaches its caller before the status does, so a connection that is not yet at rest does not count. */
+export function restsInTransaction(client: PgSession): boolean {
+  return isInTransaction(client) === true && client.readyForQuery !== false && !runningQuery(client);
 }
 
 /** Before its connection is closed. A cursor would wait for the server to confirm its end, and its stream never fail. */

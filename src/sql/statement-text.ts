@@ -14,10 +14,13 @@ const QUERY_OR_CHANGE =
   /^(?:set\s+statement\b.*?\bfor\s+)?(?:select|insert|update|delete|merge|replace|with|values|table|explain|set\s+local)\b/is;
 const PLAIN_STATEMENT = /^\s*(?:select|insert|update|delete)\b[^;]*$/i;
 const STAYS_IN_TRANSACTION =
-  /^(?:set(?!\s+statement\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|use|get|prepare|deallocate)\b/is;
+  /^(?:set(?!\s+(?:statement|password|default\s+role)\b|.*\bautocommit\b)|show|savepoint|release|rollback|describe|use|get|prepare|deallocate)\b/is;
 /** On MySQL and MariaDB these commit implicitly, unless their table is temporary. */
 export const DDL = 'create|alter|drop|rename|truncate|lock|analyze|check|optimize|repair|flush|grant|revoke';
-const IMPLICIT_COMMIT = new RegExp(String.raw`^(?:${DDL})\b(?!\s+(?:or\s+replace\s+)?temporary\b)`, 'i');
+const IMPLICIT_COMMIT = new RegExp(
+  String.raw`^(?:${DDL}|set\s+(?:password|default\s+role))\b(?!\s+(?:or\s+replace\s+)?temporary\b)`,
+  'i',
+);
 /** Unless they are writes, these change nothing that another session could see. */
 const LEAVES_SCHEMA = new RegExp(
   String.raw`^(?:(?:select|with)\b(?!.*\binto\s+(?!@))|(?:create|drop)\s+temp(?!.*\bselect\b)|(?:values|table|explain|show|desc|describe|` +
@@ -35,6 +38,7 @@ const MAKES_ID = /\b(?:nextval|uuid_generate_v\d|uuidv\d)\s*(?=\()/gi;
 const CONTROL = /^(?:xa|begin|start|commit|rollback|savepoint|release|set|show|select\s+set_config)\b(?!.*\bfrom\b)/is;
 const TAKES_NO_SNAPSHOT = /^(?:xa|begin|start|set|show|savepoint)\b(?!.*\b(?:snapshot|select)\b)/is;
 const CHANGES_SESSION = /^(?:use|lock|set(?!\s+statement\b|\s*@[^@][^,]*$))\b/i;
+const ROUTINE = /^(?:set\s+statement\b.*?\bfor\s+)?(?:call|execute|begin|if|case|loop|while|repeat|for)\b/is;
 const SET_ISOLATION = /^set\b.*isolation\b/is;
 const NEXT_ISOLATION = /^set\s+transaction\b.*\blevel\s+(serializable|\w+\s+\w+)/is;
 const SET_AUTOCOMMIT = /^set\b(?!.*\bglobal\b).*\bautocommit\s*:?=\s*(\w+)/is;
@@ -138,6 +142,11 @@ export function mayEndTransaction(sql: string): boolean {
 /** On MySQL and MariaDB. User variables do not count, since they change no other statement's meaning. */
 export function changesSession(sql: string): boolean {
   return !PLAIN_STATEMENT.test(sql) && statementsIn(sql).some((statement) => CHANGES_SESSION.test(statement));
+}
+
+/** On MySQL and MariaDB: a procedure, a prepared statement or a block, which may hold any SQL. */
+export function runsRoutine(sql: string): boolean {
+  return !PLAIN_STATEMENT.test(sql) && statementsIn(sql).some((statement) => ROUTINE.test(statement));
 }
 
 export function setsIsolation(sql: string): boolean {

@@ -59,6 +59,7 @@ const READS = [
   'COPY t TO STDOUT',
   'COPY t (a) TO STDOUT',
   'EXPLAIN SELECT sell(1)',
+  "SELECT * FROM JSON_TABLE('[1]', '$[*]' COLUMNS (a int PATH '$')) j WHERE a NOT REGEXP ('b')",
   'SELECT MATCH (a) AGAINST (?) FROM t FORCE INDEX (i) CROSS APPLY (SELECT 1) s',
   'SELECT \'sell(1)\', "sell(1)" FROM t -- sell(1)',
   'SELECT COUNT(DISTINCT("t"."a")) AS "cnt", pg_catalog.now() FROM "t" "t" WHERE ("t"."a" IN ($1)) AND NOT(b = ANY($2))',
@@ -96,7 +97,14 @@ describe('the text of a statement', () => {
   });
 
   it("shows what may end MySQL's transaction", () => {
-    const ending = ['CALL p()', 'SELECT 1; TRUNCATE t', 'SET autocommit = 1', 'SET STATEMENT a = 1 FOR CALL p()'];
+    const ending = [
+      'CALL p()',
+      'SELECT 1; TRUNCATE t',
+      'SET autocommit = 1',
+      'SET STATEMENT a = 1 FOR CALL p()',
+      "SET PASSWORD = 'x'",
+      'SET DEFAULT ROLE a',
+    ];
     const others = [
       "SELECT '; CALL p()'",
       'SET @a = 1',

@@ -83,10 +83,11 @@ export class HandSetSavepoints {
   }
 
   #follow(savepoint: HandSet): void {
-    const [oldest] = this.#open.add(savepoint);
-    if (!oldest || this.#open.size <= MAX_FOLLOWED) return;
-    this.#open.delete(oldest);
-    oldest.sendersWhenDropped = oldest.state === 'set' ? this.#senders : NaN;
+    if (this.#open.add(savepoint).size <= MAX_FOLLOWED) return;
+    // A loop rolls back to its last savepoint, or to one from before it.
+    const dropped = [...this.#open][MAX_FOLLOWED / 2] as HandSet;
+    this.#open.delete(dropped);
+    dropped.sendersWhenDropped = dropped.state === 'set' ? this.#senders : NaN;
   }
 }
 

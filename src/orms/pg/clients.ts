@@ -1,7 +1,7 @@
 // What `pool.connect()` gives.
 import { EventEmitter } from 'node:events';
 import { PropagationError } from '../../errors';
-import { abandonCursor, isInTransaction, runningQuery } from '../../sql/pg-client';
+import { abandonCursor, restsInTransaction } from '../../sql/pg-client';
 import { deferred, ignore } from '../../support/promises';
 import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
@@ -32,8 +32,7 @@ export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<P
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
   const close = (): void => (abandonCursor(client), void client.end());
-  const isLeftOpen = isInTransaction(client) === true && !runningQuery(client);
-  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close }, isLeftOpen);
+  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close }, restsInTransaction(client));
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

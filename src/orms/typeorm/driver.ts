@@ -35,6 +35,8 @@ export type SessionStatus = 'autocommit' | 'manual' | 'open' | 'snapshot';
 export interface StatusReader {
   /** By the server's last answer, which on MySQL must be given. */
   seemsOpen(runner: Runner, result?: unknown): boolean;
+  /** Whether it has a transaction that BEGIN would leave as it is. */
+  outlastsBegin?(runner: Runner): boolean;
   /** Whether a statement has failed, after which COMMIT rolls back. */
   isAborted?(runner: Runner): Promise<boolean>;
   /** Whether the error has undone the transaction, after which COMMIT succeeds and stores nothing of it. */

@@ -3,15 +3,23 @@ import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
-import { isRead, isWrite } from '../../sql/statement-text';
+import { isRead, isWrite, mayEndTransaction } from '../../sql/statement-text';
 import { ignore, start } from '../../support/promises';
 import { emitUnderReadersLock } from '../base/row-events';
-import { boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
+import { admitPastGate, boundaryErrorUnderLock, effectsOf, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { behindGate, type DriverGate } from './driver-connection';
 import { listen } from './listeners';
-import { admitUngated, hasPass, isSendingAdmitted, mayUsePass, sendAdmitted, withCheckedPass } from './passes';
+import {
+  admitUngated,
+  hasPass,
+  isInNewLockedCall,
+  isSendingAdmitted,
+  mayUsePass,
+  sendAdmitted,
+  withCheckedPass,
+} from './passes';
 import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
 import type { UnfinishedWork } from './unfinished-work';
@@ -73,6 +81,15 @@ export function gatedMethods(
     throw error;
   };
   const passes = (): boolean => hasPass(runner) && mayUsePass(runner, link, source.host());
+  const sendWithPass = (sql: string, send: () => Promise<unknown>): Promise<unknown> => {
+    const host = source.host();
+    // After ROLLBACK, the connection is like the user's own.
+    const isAfterwards = link.state === 'rolled-back' && (work.afterwards !== undefined || !runner.isTransactionActive);
+    if (isAfterwards && isInNewLockedCall(host)) {
+      return host.autocommit({ ...effectsOf(sql), connected: () => true, send: (admit) => admit().then(send) });
+    }
+    return start(() => (admitUngated(runner, link, sql, host), send()));
+  };
   const openStream = async (args: Parameters<Runner['stream']>): ReturnType<Runner['stream']> => {
     const rows = await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args)));
     work.noteUnheard(args[0]);
@@ -86,7 +103,7 @@ export function gatedMethods(
       const send = (): Promise<unknown> =>
         work.afterStreams(() => sendAdmitted(runner, () => query.call(runner, sql, parameters, structured)));
       if (work.afterwards?.abandoned) return Promise.reject(abandonedError());
-      if (passes()) return start(() => (admitUngated(runner, link, sql, source.host()), send().catch(failPastGate)));
+      if (passes()) return sendWithPass(sql, () => send().catch(failPastGate));
       const outside = (): Promise<unknown> =>
         onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();
@@ -149,18 +166,13 @@ export function gatedMethods(
 }
 
 function driverGate({ host }: Source, runner: Runner, link: TransactionLink, work: UnfinishedWork): DriverGate {
-  const refuseLate = (): Promise<never> => Promise.reject(backInPool());
   return {
-    send(sql, sendNow) {
-      const send = (): Promise<unknown> => work.afterStreams(sendNow);
-      if (mayUsePass(runner, link, host())) return start(() => (admitUngated(runner, link, sql, host()), send()));
-      const refusal = boundaryErrorUnderLock(link, sql, host());
-      return refusal ? Promise.reject(refusal) : sendInTransaction(link, sql, send, refuseLate);
+    admit(sql, isHeard) {
+      if (mayUsePass(runner, link, host())) admitUngated(runner, link, sql, host());
+      else admitPastGate(link, sql, host());
+      if (!isHeard || mayEndTransaction(sql)) work.noteUnheard(sql);
     },
-    admit(sql) {
-      admitUngated(runner, link, sql, host());
-      work.noteUnheard(sql);
-    },
+    failed: (error) => link.failedLate?.(error),
   };
 }
 
@@ -168,13 +180,6 @@ function nothingToUndo(): PropagationError {
   return new PropagationError(
     'This runner belongs to a transaction that has committed, so it cannot undo its later statements. Use ' +
       'manager.transaction(), or a runner of your own.',
-  );
-}
-
-function backInPool(): PropagationError {
-  return new PropagationError(
-    "This is the driver's connection of a transaction that has committed, and it has gone back to the pool. Await its " +
-      'statements inside the method.',
   );
 }
 

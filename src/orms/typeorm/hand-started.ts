@@ -2,7 +2,7 @@ import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
 import type { Begun } from '../../sql/dialects';
-import { boundaryIn, isImplicitCommit, isRead, mayEndTransaction } from '../../sql/statement-text';
+import { boundaryIn, isRead, runsRoutine } from '../../sql/statement-text';
 import { start } from '../../support/promises';
 import { writesIn, type Driver } from './driver';
 import { onNextUse } from './driver-connection';
@@ -65,7 +65,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   /** Call it before BEGIN, which on PostgreSQL leaves an open transaction as it is. */
   inheritOpenTransaction(): void {
-    if (clientOf(this.runner) && this.driver.status?.seemsOpen(this.runner)) this.snapshotAt = -Infinity;
+    if (clientOf(this.runner) && this.driver.status?.outlastsBegin?.(this.runner)) this.snapshotAt = -Infinity;
   }
 
   /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
@@ -88,7 +88,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   }
 
   noteIfRestarted(sql: string): void {
-    if (this.starting || !(boundaryIn(sql) ?? (mayEndTransaction(sql) && !isImplicitCommit(sql)))) return;
+    if (this.starting || !(boundaryIn(sql) ?? runsRoutine(sql))) return;
     this.mayHaveRestarted = true;
     this.#keepsSnapshot = undefined;
   }

@@ -55,7 +55,7 @@ export function mayUsePass(runner: Runner, link: TransactionLink, host: Database
 
 /** For a statement that does not wait at the gate. Only the subscriber's own code goes unchecked, not a locked call in it. */
 export function admitUngated(runner: Runner, link: TransactionLink, sql: string, host: DatabaseHost | undefined): void {
-  if (!hasPass(runner) || (isInNewCall(host) && host?.isUnderLock())) admitPastGate(link, sql, host);
+  if (!hasPass(runner) || isInNewLockedCall(host)) admitPastGate(link, sql, host);
 }
 
 /** Calls one of TypeORM's own methods for a statement that has been let through. */
@@ -72,6 +72,10 @@ export function sendAdmitted<T>(runner: Runner, send: () => T): T {
 /** True only until that method first awaits something. */
 export function isSendingAdmitted(runner: Runner): boolean {
   return admitted === runner;
+}
+
+export function isInNewLockedCall(host: DatabaseHost | undefined): host is DatabaseHost {
+  return isInNewCall(host) && Boolean(host?.isUnderLock());
 }
 
 function isInNewCall(host: DatabaseHost | undefined): boolean {

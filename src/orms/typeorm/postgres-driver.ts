@@ -5,6 +5,7 @@ import type { PoolSettings } from '../../sql/pg-cancel';
 import {
   abandonCursor,
   isInTransaction,
+  restsInTransaction,
   runningQuery,
   sendTogether,
   transactionStatus,
@@ -18,7 +19,7 @@ import { connected, gatedRunner, type Driver, type Session, type StatusReader } 
 import { logged } from './logged';
 import { clientOf, type Runner } from './runner';
 
-type PgClient = PgSession & EventEmitter & { readonly readyForQuery?: boolean };
+type PgClient = PgSession & EventEmitter;
 
 type PostgresRunner = Runner & { databaseConnection: PgClient; releasePostgresConnection(error: Error): unknown };
 
@@ -34,6 +35,7 @@ async function keepsSnapshot(client: PgClient): Promise<boolean | undefined> {
 
 const status: StatusReader = {
   seemsOpen: (runner) => isInTransaction(clientOf(runner)) === true,
+  outlastsBegin: (runner) => restsInTransaction(clientOf(runner)),
   async isAborted(runner) {
     const client = clientOf<PgClient>(runner);
     const isFine = client.readyForQuery && transactionStatus(client) === 'T';

@@ -1,7 +1,7 @@
 // A session can be in a transaction that no SQL text has shown: one begun through the driver or a procedure, or left by
 // the connection's last user. Under a lock, the server is asked.
 import type { DatabaseHost, ForeignTransaction } from '../../contracts/database';
-import { endsTransaction, isCommit, isRead, isWrite, leavesOpen } from '../../sql/statement-text';
+import { endsTransaction, isCommit, isRead, isWrite, leavesOpen, undoesSavepoint } from '../../sql/statement-text';
 import { ignore, settlesWithin } from '../../support/promises';
 import { answeredWithRollback, leftInTransaction } from '../base/statements';
 import type { SessionStatus, StatusReader } from './driver';
@@ -86,7 +86,7 @@ export class OwnSession {
   follow<T>(sql: string, send: () => Promise<T>): Promise<T> {
     const pending = this.#pending;
     if (!pending?.open) return send();
-    if (endsTransaction(sql)) return this.#end(pending, isCommit(sql), send);
+    if (endsTransaction(sql)) return this.#end(pending, isCommit(sql) && !undoesSavepoint(sql), send);
     // The user tries again.
     if (leavesOpen(sql)) pending.undone = false;
     return send().catch((error: unknown) => {

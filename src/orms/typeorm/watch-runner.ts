@@ -30,7 +30,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       const named = isolationNamedIn(sql) as Isolation | undefined;
       if (current) current.setIsolation(named);
       else nextIsolation = named;
-    } else if (!current && !leavesOpen(sql) && nextIsolation?.startsWith('READ ')) {
+    } else if (!current && nextIsolation?.startsWith('READ ') && !leavesOpen(sql) && takesSnapshot(sql)) {
       // The statement may use the level up.
       nextIsolation = undefined;
     }

@@ -52,6 +52,17 @@ for (const orm of ['typeorm', 'pg']) {
       });
     }
 
+    it("is not taken for an older one, if the last user's COMMIT has just failed", async () => {
+      const key = await newCounter(stack);
+      await stack.query('CREATE TABLE IF NOT EXISTS deferred (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)');
+      const fail = () => answerTo(withTransaction(() => stack.query('INSERT INTO deferred VALUES (1), (1)')));
+      const read = (own: Own) => send(own, 'BEGIN ISOLATION LEVEL REPEATABLE READ', READ, write(key), 'COMMIT');
+      // The status follows the error in a packet of its own, which may or may not have been read.
+      for (let round = 0; round < 30; round += 1) {
+        expect((await Promise.all([fail(), underLock(key, read)]))[1]).to.equal('done');
+      }
+    });
+
     it('has ended in time with COMMIT AND CHAIN', async () => {
       const key = await newCounter(stack);
       const answer = await underLock(key, (own) => begin(own).then(() => send(own, write(key), 'COMMIT AND CHAIN')));

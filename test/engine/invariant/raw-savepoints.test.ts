@@ -82,7 +82,7 @@ describeRaces('a rollback to a savepoint that is set with SQL', { dialects: SERV
   const MANY = Array.from({ length: 40 }, (_, index) => `SAVEPOINT step_${index}`);
 
   /** A sibling sends its SQL around a sale, inside the savepoint of its caller. */
-  async function undoSibling(set: string, before: string[]) {
+  async function undoSibling(set: string[], before: string[]) {
     const key = await newCounter(stack);
     const barrier = new Barrier();
     const call = withTransaction(async () => {
@@ -90,16 +90,27 @@ describeRaces('a rollback to a savepoint that is set with SQL', { dialects: SERV
         await barrier.pass().then(() => send(...before));
         await increment(stack, key);
       });
-      await barrier.reached.then(() => send(set));
+      await barrier.reached.then(() => send(...set));
       barrier.open();
       await sibling.then(() => send('ROLLBACK TO SAVEPOINT step'));
     });
     expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
   }
 
-  it("notices a sibling's write behind many other savepoints", () => undoSibling('SAVEPOINT step', MANY));
+  it("notices a sibling's write behind many other savepoints", () => undoSibling([...MANY, 'SAVEPOINT step'], MANY));
 
-  it('notices it if the SQL has a comment', () => undoSibling("SAVEPOINT step /* route='/sell' */", []));
+  it('notices it if the SQL has a comment', () => undoSibling(["SAVEPOINT step /* route='/sell' */"], []));
+
+  it('may pass a loop of savepoints around joined calls', async () => {
+    const key = await newCounter(stack);
+    await withLockedTransaction(key, async () => {
+      await increment(stack, key).then(() => send('SAVEPOINT whole'));
+      for (let round = 0; round < MANY.length; round += 1)
+        await send('SAVEPOINT item').then(() => withTransaction(() => increment(stack, key)));
+      await send('ROLLBACK TO SAVEPOINT whole');
+    });
+    expect(await stack.rows.read(key)).to.equal(1);
+  });
 
   it('may pass many savepoints of the same method', async () => {
     const key = await newCounter(stack);

@@ -3,7 +3,7 @@ import { withLock, withLockedTransaction, withTransaction } from 'locked-transac
 import type { EntityManager } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
+import { Barrier, describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
 import { dataSourceOf } from './support/own-connection';
 
 describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
@@ -30,6 +30,19 @@ describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeor
 
   it('does not write in a transaction that is rolling back', async () => {
     expect(await hear('beforeTransactionRollback', lockAlone, refuse)).to.deep.equal(['TransactionEndedError', 0]);
+  });
+
+  it('writes after the rollback, for as long as it has its key', async () => {
+    let written: Promise<string> | undefined;
+    const barrier = new Barrier();
+    const writeLate = (key: string) => (written = answerTo(barrier.pass().then(() => stack.rows.update(key, 9))));
+    const timedOut = (key: string) =>
+      withLock({ key, guard: false, timeoutMs: 50 }, () => writeLate(key)).finally(() => (barrier.open(), written));
+    expect(await hear('afterTransactionRollback', lockAlone, refuse)).to.deep.equal(['done', 1]);
+    expect([(await hear('afterTransactionRollback', timedOut, refuse))[1], await written]).to.deep.equal([
+      0,
+      'LockLostError',
+    ]);
   });
 
   it('does not write around a savepoint that has rolled back', async () => {

@@ -1,7 +1,8 @@
+import { once } from 'node:events';
 import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { pgDatabase } from 'locked-transactional/pg';
-import type { Pool } from 'pg';
+import { Query, type Pool } from 'pg';
 import type { QueryRunner } from 'typeorm';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, failureOf, increment, incrementIn, newCounter, refuse, SERVERS } from '../../support/race';
@@ -70,6 +71,17 @@ describeRaces("a transaction's runner", { dialects: SERVERS, orm: 'typeorm', red
     };
     const answer = await answerTo(withLockedTransaction(key, () => increment(stack, key).then(commit).then(refuse)));
     expect([answer, await stack.rows.read(key)]).to.deep.equal(['PropagationError', 0]);
+  });
+
+  it("keeps the order of statements on the driver's connection", async () => {
+    const key = await newCounter(stack);
+    const set = (value: number) => `UPDATE counter SET value = ${value} WHERE id = '${key}'`;
+    await withLockedTransaction(key, async () => {
+      const client = await take().connect();
+      for (const value of [1, 2]) client.query(set(value), () => {});
+      await once(client.query(client.threadId ? set(3) : new Query(set(3))), 'end');
+    });
+    expect(await stack.rows.read(key)).to.equal(3);
   });
 
   it('does not claim to roll back once that has committed', async () => {
