@@ -5,6 +5,7 @@ import { ignore } from '../../support/promises';
 import type { Call } from '../call';
 import type { Configuration } from '../configuration';
 import { Session } from '../transaction/session';
+import { NO_ANSWER } from './wait-for-guards';
 
 const MAX_CONTENDED_KEYS = 1000;
 
@@ -90,7 +91,7 @@ export class HeadStart {
     if (result !== 'held' || isolation || !(await control.keepsSnapshot())) return result;
     keepingSnapshots.add(configuration);
     await control.rollback();
-    await control.cleanUp?.();
+    await control.cleanUp?.()?.catch(() => Promise.reject(this.call.budget.overloaded(keys[0], NO_ANSWER)));
     return undefined;
   }
 

@@ -11,6 +11,8 @@ import type { GuardAttempts } from './guard-attempts';
 import type { PlaceInLine } from './guard-line';
 import type { CallRequest } from './lock-request';
 
+export const NO_ANSWER = 'The database did not answer. Check the connection to it.';
+
 const POLL_MS = 5;
 const FILE_IN_USE = 'Another process is writing to the database. Try again later, or raise waitMs.';
 
@@ -99,8 +101,7 @@ class Retries {
   }
 
   #noteSilence(): void {
-    const advice = 'The database did not answer. Check the connection to it.';
-    const giveUp = (): void => this.#fail(this.request.budget.overloaded(this.wait.keys[0], advice));
+    const giveUp = (): void => this.#fail(this.request.budget.overloaded(this.wait.keys[0], NO_ANSWER));
     this.#pool.noteSilence(true);
     this.#timer = new Timer(this.#deadline - performance.now(), giveUp);
   }
