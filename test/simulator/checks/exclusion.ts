@@ -1,5 +1,5 @@
 import type { Failure } from '../failure';
-import { nameOf, type History, type Holder, type Statement } from '../programs/history';
+import { nameOf, type Call, type History, type Holder, type Statement } from '../programs/history';
 import type { Step } from '../programs/program';
 import { fateOf, outermost } from './answers';
 import type { Evidence } from './evidence';
@@ -28,6 +28,10 @@ function mayRelyOn({ read, last }: Span, holder: Holder): boolean {
   return read.relies.maybe.includes(holder) || last.relies.maybe.includes(holder);
 }
 
+function descendsFrom(call: Call | undefined, ancestor: Call): boolean {
+  return call !== undefined && (call.caller.call === ancestor || descendsFrom(call.caller.call, ancestor));
+}
+
 /** Whether one call has asked for the key, and does nothing but this read and this write. */
 function isWhole({ read, last, holder: { taker } }: Span): boolean {
   const { body } = taker.step;
@@ -43,6 +47,10 @@ function isOwnDoing(one: Span, other: Span): boolean {
   // A value that was read from the transaction's own writes, and carried to a child outside it.
   const [written, read, rewritten] = [other.last, one.read, one.last].map(({ place }) => outermost(place.scope));
   if (written && written === read && written !== rewritten) return true;
+  // The child of a late call, whose transaction the history cannot name.
+  const isUnnamed = other.last.place.scope && !other.last.transaction;
+  const wasOpen = one.read.madeAt < (other.holder.call.answer?.at ?? Infinity);
+  if (isUnnamed && wasOpen && descendsFrom(one.read.place.call, other.holder.call)) return true;
   // A transaction and its independent child, which cannot see each other's writes.
   const statements = [one.read, one.last, other.read, other.last];
   if (statements.every(({ transaction }) => transaction && transaction === one.read.transaction)) return false;
