@@ -6,6 +6,8 @@ import { deferred, ignore } from '../../support/promises';
 import type { Call } from '../call';
 import { Session } from '../transaction/session';
 
+export const NO_ANSWER = 'The database did not answer. Check the connection to it.';
+
 export const NO_CONNECTION =
   'No connection came from the pool. Enlarge the pool, raise waitMs, or check that the database is up.';
 

@@ -5,7 +5,7 @@ import { ignore } from '../../support/promises';
 import type { Call } from '../call';
 import type { Configuration } from '../configuration';
 import { Session } from '../transaction/session';
-import { NO_ANSWER } from './wait-for-guards';
+import { NO_ANSWER } from './connect';
 
 const MAX_CONTENDED_KEYS = 1000;
 

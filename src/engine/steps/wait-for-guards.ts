@@ -7,11 +7,10 @@ import { DATABASE_ANSWER_MS, GUARD_SLICE_MS, LAST_ANSWER_MS, OUTWAIT_HEAD_START_
 import { deferred, settlesWithin } from '../../support/promises';
 import type { Call } from '../call';
 import type { Pool } from '../pool';
+import { NO_ANSWER } from './connect';
 import type { GuardAttempts } from './guard-attempts';
 import type { PlaceInLine } from './guard-line';
 import type { CallRequest } from './lock-request';
-
-export const NO_ANSWER = 'The database did not answer. Check the connection to it.';
 
 const POLL_MS = 5;
 const FILE_IN_USE = 'Another process is writing to the database. Try again later, or raise waitMs.';
