@@ -248,8 +248,10 @@ export class Grant {
   #lose(error: LockLostError, onlyLease: boolean): void {
     if (this.#state === 'released' || (onlyLease && this.#guard)) return;
     const stood = this.stands;
-    if (stood) this.#state = transition(NEXT, this.#state, 'lost');
-    if (stood) this.#commits?.giveUpAfter(this.leaseMs, this.ended, () => this.#settle());
+    if (stood) {
+      this.#state = transition(NEXT, this.#state, 'lost');
+      this.#commits?.giveUpAfter(this.leaseMs, this.ended, () => this.#settle());
+    }
     for (const nested of this.#nested ?? []) nested.#lose(error, onlyLease);
     if (stood) this.lost.raise(error);
     else if (isEviction(error)) this.#evictedLate?.raise(error);

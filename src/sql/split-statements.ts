@@ -1,5 +1,5 @@
-// Servers differ in whether a backslash escapes a quote, whether comments nest, and what `#` means. The text is read each way, and a
-// reading that no server would accept is dropped.
+// Servers differ in whether a backslash escapes a quote, whether comments nest, and what `#` means. The text is read
+// each way, and a reading that no server would accept is dropped.
 
 /** MySQL runs what is in `/*!`, and to PostgreSQL a `#` within a line is an operator. */
 const COMMENT = String.raw`/\*M?!\d*|/\*|--[^\n\r]*|(?<=^|[;\n])[ \t]*#[^\n]*`;
@@ -16,7 +16,7 @@ const COMMENT_EDGE = /\/\*|\*\//g;
 const MAY_NEST = /\/\*.*\/\*/s;
 const RUNS_COMMENT = /\/\*M?!/;
 
-/** Each from its first word, without comments and quoted text. `name` takes the place of each quoted name, as in `replace`. */
+/** Each from its first word, without comments and quoted text. `name` replaces each quoted name, which is `$&` in it. */
 export function statementsIn(sql: string, name = ' '): string[] {
   const quotings = sql.includes('\\') ? [STANDARD, WITH_ESCAPES] : [STANDARD];
   if (MAY_BE_HASH_COMMENT.test(sql)) quotings.push(WITH_HASH_COMMENTS);
@@ -40,7 +40,7 @@ function withoutNoise(sql: string, pattern: RegExp, nests: boolean, name: string
     const [text] = found;
     const end = text === '/*' ? endOfComment(sql, pattern.lastIndex, nests) : pattern.lastIndex;
     if (end === undefined) break;
-    code += sql.slice(from, found.index) + (/^["`]/.test(text) ? text.replace(/^.*$/s, name) : ' ');
+    code += sql.slice(from, found.index) + (/^["`]/.test(text) ? name.split('$&').join(text) : ' ');
     from = end;
   }
   return code + sql.slice(from);

@@ -3,6 +3,7 @@
 import { Timer } from '../../support/clock';
 import type { Wait } from '../../support/promises';
 import type { Semaphore } from '../../support/semaphore';
+import { withStackLimit } from '../../support/stack-limit';
 import type { Backlog, WaitEnd } from '../backlog';
 import { NO_CONNECTION } from './connect';
 import type { CallRequest } from './lock-request';
@@ -53,10 +54,5 @@ function admit(
 
 /** A stack is most of what a refusal costs, and this one would show only the library's own frames. */
 function withoutStack(create: () => Error): Error {
-  const { stackTraceLimit } = Error;
-  // Unlike an assignment, it does not throw where Error is frozen.
-  Reflect.set(Error, 'stackTraceLimit', 0);
-  const error = create();
-  Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
-  return error;
+  return withStackLimit(0, create);
 }

@@ -152,9 +152,11 @@ class NewKeys {
         session.heartbeat.heard(sentAt);
         guards.attach(unguarded);
       }
-      for (const grant of this.grants) scope.grants.add(grant, this.#state === 'wanted');
-      for (const grant of this.grants) shareReadBarrier(grant, scope);
-      for (const grant of this.grants) noteIfBorrowed(grant, scope);
+      for (const grant of this.grants) {
+        scope.grants.add(grant, this.#state === 'wanted');
+        shareReadBarrier(grant, scope);
+        noteIfBorrowed(grant, scope);
+      }
       if (call.plan.settings.allowStaleSnapshot) for (const { key } of late) scope.grants.noteNewerThanSnapshot(key);
       this.#state = 'owned';
       transaction.abortOnLoss(this.grants);

@@ -1,5 +1,6 @@
 import type { QueryRunner } from 'typeorm';
 import { PropagationError } from '../../errors';
+import { withStackLimit } from '../../support/stack-limit';
 import type { Source } from './driver';
 
 /** The user, or a tracing tool, may have wrapped `createQueryRunner`. */
@@ -25,11 +26,7 @@ export function runnerForUnrouted(current: QueryRunner, asked: () => unknown, so
 
 function callersOf(asked: () => unknown): string {
   const trace = { stack: '' };
-  const { stackTraceLimit } = Error;
-  // Unlike an assignment, it does not throw where Error is frozen.
-  Reflect.set(Error, 'stackTraceLimit', FRAMES);
-  Error.captureStackTrace(trace, asked);
-  Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  withStackLimit(FRAMES, () => Error.captureStackTrace(trace, asked));
   // Those frames are further out than the user's own code, and only wait for it.
   return String(trace.stack).replace(/^\s*at async .*$/gm, '');
 }
