@@ -195,6 +195,11 @@ export interface TransactionLink {
   touch?(): void;
   /** Call it before a statement that cannot wait for its turn in `statement`. Throws if that may not be sent. */
   admit?(reads?: () => boolean): void;
+  /**
+   * For a handle, such as a `tx`, that the calling code is given in a savepoint. Ask the result before each use of the
+   * handle. Once that savepoint is undone, it returns the error for code that is not in the transaction.
+   */
+  refusalForHandle?(): (() => Error | undefined) | undefined;
   /** The user is about to set a savepoint by hand. */
   mark(): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */

@@ -109,6 +109,12 @@ export class Gate implements TransactionLink {
     this.#handSet?.noteStatement(context, scope.innermost);
   }
 
+  refusalForHandle(): (() => Error | undefined) | undefined {
+    const { scope } = this;
+    if (scope === this.#root) return undefined;
+    return () => (scope.undone && !Context.current()?.scopeIn(scope.transaction) ? scope.endedError() : undefined);
+  }
+
   mark(): Mark {
     return (this.#handSet ??= new HandSetSavepoints()).add(this.scope, Context.current());
   }

@@ -12,13 +12,17 @@ type Send<Client, T> = (client: Client) => PromiseLike<T>;
 
 /** Follows the transaction of the calling code, or stays with the one that it is given. */
 export class PoolRouting<Client> implements SqlRouter<Client> {
+  private readonly refusal: (() => Error | undefined) | undefined;
+
   constructor(
     private readonly pool: BuiltInPool<Client>,
     /** Cancels the statement that a client is running. */
     readonly cancel: (client: Client) => Promise<void>,
     readonly hosts: Hosts,
     readonly within?: TransactionLink,
-  ) {}
+  ) {
+    this.refusal = within?.refusalForHandle?.();
+  }
 
   get link(): TransactionLink | undefined {
     return this.within ?? this.hosts.current();
@@ -39,12 +43,12 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   /** The same, staying with that transaction. */
   boundTo(link: TransactionLink): PoolRouting<Client> {
-    return new PoolRouting(this.pool, this.cancel, this.hosts, link);
+    return link === this.within ? this : new PoolRouting(this.pool, this.cancel, this.hosts, link);
   }
 
   query<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const { link } = this;
-    const refusal = boundaryError(sql);
+    const refusal = this.refusal?.() ?? boundaryError(sql);
     if (refusal && this.isInvolved()) return Promise.reject(refusal);
     return link ? this.sendIn(link, sql, send) : this.sendOutside(sql, send);
   }
@@ -52,7 +56,10 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   transaction<T>(work: (router: PoolRouting<Client>) => PromiseLike<T>, options?: SqlTransactionOptions): Promise<T> {
     const host = this.hosts.inCharge ?? this.hosts.last;
     if (!host) return Promise.reject(new Error('Pass this database to configure() before its first transaction.'));
-    return host.transact({ ...options, within: this.within }, (link) => work(this.boundTo(link)));
+    const { pool, cancel, hosts, within } = this;
+    const refusal = this.refusal?.();
+    if (refusal) return Promise.reject(refusal);
+    return host.transact({ ...options, within }, (link) => work(new PoolRouting(pool, cancel, hosts, link)));
   }
 
   private sendIn<T>(link: TransactionLink, sql: string, send: Send<Client, T>): Promise<T> {

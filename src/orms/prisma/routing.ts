@@ -55,6 +55,7 @@ export class Routing {
   /** Whether raw SQL has ever begun a transaction on some connection of the pool. */
   private mayBeLeftOpen = false;
   private readonly links = new WeakMap<TransactionRef, TransactionLink>();
+  private readonly refusals = new WeakMap<TransactionRef, () => Error | undefined>();
 
   /** A client is patched once, however many adapters are made of it. */
   static of(client: Client): Routing {
@@ -86,10 +87,13 @@ export class Routing {
     return this.hosts.current();
   }
 
-  /** A ref that names this transaction wherever it is used. */
+  /** A ref that names this transaction wherever it is used. Each savepoint has its own. */
   refFor(link: TransactionLink, kind?: 'array'): TransactionRef {
-    const ref = kind ? { ...connectionOf(link).ref, kind } : connectionOf(link).ref;
+    const refusal = link.refusalForHandle?.();
+    const shared = connectionOf(link).ref;
+    const ref = kind || refusal ? { ...shared, kind: kind ?? shared.kind } : shared;
     this.links.set(ref, link);
+    if (refusal) this.refusals.set(ref, refusal);
     return ref;
   }
 
@@ -97,8 +101,14 @@ export class Routing {
     return this.links.get(ref);
   }
 
+  refusalOf(ref: TransactionRef | undefined): Error | undefined {
+    return ref && this.refusals.get(ref)?.();
+  }
+
   private route(given: Request, send: Send): Promise<unknown> {
     const ref = given.transaction === CURRENT ? undefined : given.transaction;
+    const refusal = this.refusalOf(ref);
+    if (refusal) return Promise.reject(refusal);
     const link = ref ? this.linkOf(ref) : this.current();
     const request = link || this.host?.isUnderLock() ? uncached(given) : given;
     if (link) return this.sendIn(link, request, send);

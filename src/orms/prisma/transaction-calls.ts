@@ -24,6 +24,7 @@ interface Routing {
   current(): TransactionLink | undefined;
   refFor(link: TransactionLink, kind?: 'array'): TransactionRef;
   linkOf(ref: TransactionRef): TransactionLink | undefined;
+  refusalOf(ref: TransactionRef | undefined): Error | undefined;
 }
 
 /** Makes both forms of `$transaction` the library's: a transaction that locks can last for, or a savepoint in one. */
@@ -34,6 +35,8 @@ export function routeTransactions(base: Client, routing: Routing): void {
     const { host } = routing;
     const ref = boundRef(this);
     const within = ref && routing.linkOf(ref);
+    const refusal = routing.refusalOf(ref);
+    if (refusal) throw refusal;
     if (!host || (ref && !within)) return interactive.call(this, call);
     return host.transact(translate(base, call.options, within, routing.current()), (link) => {
       const given = routing.refFor(link);
@@ -45,6 +48,8 @@ export function routeTransactions(base: Client, routing: Routing): void {
     const { host } = routing;
     const ref = boundRef(this);
     const within = ref && routing.linkOf(ref);
+    const refusal = routing.refusalOf(ref);
+    if (refusal) return Promise.reject(refusal);
     const around = routing.current();
     // On SQLite every batch must wait for its turn.
     const isOurs = within ?? around ?? routing.turns ?? host?.checksStatements();

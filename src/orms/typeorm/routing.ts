@@ -12,6 +12,7 @@ import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
+import { managerFor } from './savepoint-manager';
 import { runnerForUnrouted } from './unrouted';
 import { watchRunner } from './watch-runner';
 
@@ -169,7 +170,7 @@ export class Routing {
         };
         return original.apply(owner, work === first ? [heard] : [first, heard]);
       }
-      return host.transact({ isolation, within }, (link) => work(runnerOf(link).manager));
+      return host.transact({ isolation, within }, (link) => work(managerFor(link, () => host.current() === link)));
     }) as Transact;
   }
 }
