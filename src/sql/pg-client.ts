@@ -1,6 +1,5 @@
 import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
-import { MAX_TIMER_MS } from '../support/clock';
 import type { SqlResult } from './sql-channel';
 
 /** pg's `Connection`. */
@@ -26,10 +25,10 @@ export interface PgSession {
   readonly readyForQuery?: boolean;
   readonly _activeQuery?: Query;
   readonly activeQuery?: Query;
-  readonly connectionParameters: { readonly query_timeout?: number | false };
+  readonly connectionParameters: { query_timeout?: number | false | undefined };
   /** Older versions lack it. */
   getTransactionStatus?(): string | null;
-  query(query: string | { text: string; query_timeout: number }, answered: Answered): void;
+  query(query: string, answered: Answered): void;
 }
 
 export function runningQuery(client: PgSession): Query {
@@ -69,12 +68,17 @@ export function abandonCursor(client: PgSession): void {
 /** In one message. A wait for guards has a limit of its own, which the pool's `query_timeout` must not cut short. */
 export function sendTogether(client: PgSession, statements: readonly string[]): Promise<SqlResult> {
   const text = statements.join('; ');
-  const spared = client.connectionParameters.query_timeout && text.includes('lock_timeout');
-  return new Promise((resolve, reject) => {
-    client.query(spared ? { text, query_timeout: MAX_TIMER_MS } : text, (error, results) =>
+  const settings = client.connectionParameters;
+  const limit = settings.query_timeout;
+  // An older pg ignores the limit of a single query.
+  if (limit && text.includes('lock_timeout')) settings.query_timeout = false;
+  const answer = new Promise<SqlResult>((resolve, reject) => {
+    client.query(text, (error, results) =>
       error ? reject(error) : resolve(Array.isArray(results) ? combine(results) : results),
     );
   });
+  settings.query_timeout = limit;
+  return answer;
 }
 
 function combine(results: readonly SqlResult[]): SqlResult {

@@ -1,4 +1,4 @@
-import { hasIdleClient, isInTransaction, sendTogether } from '../../sql/pg-client';
+import { hasIdleClient, isInTransaction, sendTogether, transactionStatus } from '../../sql/pg-client';
 import { PING } from '../../sql/postgres-sql';
 import { hasMethods } from '../../support/check-options';
 import { ignore } from '../../support/promises';
@@ -10,7 +10,7 @@ import { watchErrors, type BuiltInPool } from '../base/session';
 import { checkedClient, joinedClient, queryThrough } from './clients';
 import { withCallback, withoutOwnCallback, type Method, type PgClient } from './query-call';
 
-export interface Pool extends Record<'query' | 'connect', Method> {
+export interface Pool extends Record<'query' | 'connect' | 'on', Method> {
   readonly options: SqlPool<PgClient>['server'] & { max: number; stream?: unknown };
   readonly Client: new (options: object) => SqlPool<PgClient>['server'];
 }
@@ -45,6 +45,8 @@ function describe(given: unknown): string {
 function libraryPool(pool: Pool): PgPool {
   const connect = pool.connect.bind(pool) as () => Promise<PgClient>;
   const prepare: PgPool['prepare'] = [];
+  // With an older pg, this starts following the status, so that it is known to the connection's next user.
+  pool.on('acquire', transactionStatus);
   const prepared = async (client: PgClient): Promise<PgClient> => {
     const stopWatching = watchErrors(client, ignore);
     try {

@@ -138,8 +138,10 @@ for (const orm of ['typeorm', 'prisma', 'prisma6', 'pg', 'drizzle', 'kysely']) {
       it('is cancelled, and keeps its key, when the driver gives up on it', async () => {
         const key = await newCounter(stack);
         const impatient = async (own: Own) => {
-          if (orm !== 'typeorm')
-            return (own as PoolClient).query({ text: `${add(key)}; COMMIT`, query_timeout: 200 } as never);
+          if (orm !== 'typeorm') {
+            const settings = Object.assign(own.connectionParameters, { query_timeout: 200 });
+            return (own as PoolClient).query(`${add(key)}; COMMIT`).finally(() => (settings.query_timeout = false));
+          }
           const { options } = own.connection.driver;
           const settings = onPostgres() ? (await (own as QueryRunner).connect()).connectionParameters : options;
           const limit = (ms: number) =>

@@ -119,7 +119,7 @@ describe('pgDatabase', () => {
         });
       }));
 
-    for (const [limit, lock, query] of [
+    for (const [limit, lock, settings] of [
       ["the driver's", {}, { query_timeout: 100 }],
       ["the lock's", { timeoutMs: 300 }, {}],
     ] as const) {
@@ -130,14 +130,14 @@ describe('pgDatabase', () => {
           await blocker.query(`${READ} FOR UPDATE`, [key]);
           await withClient(async (client) => {
             let write!: Promise<unknown>;
-            const call = withLock(
-              { key, guard: true, ...lock },
-              () => (write = client.query({ text: ADD, ...query }, [key])),
-            );
+            const queued = () => (client._queryQueue ?? client.queryQueue).length;
+            Object.assign(client.connectionParameters, settings);
+            const call = withLock({ key, guard: true, ...lock }, () => (write = client.query(ADD, [key])));
             // The driver's error is followed by a ROLLBACK, which waits for the row too.
             let failed = false;
             void failureOf(call).then(() => (failed = true));
-            await until('the write has been given up on', () => failed || client._queryQueue.length > 0);
+            await until('the write has been given up on', () => failed || queued() > 0);
+            client.connectionParameters.query_timeout = false;
             await blocker.query('ROLLBACK');
             await failureOf(write);
             await client.query('SELECT 1');
