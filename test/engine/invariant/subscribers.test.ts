@@ -56,6 +56,12 @@ describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeor
     expect(await hear('afterQuery', apart, () => stack.query('SELECT 1'))).to.deep.equal(['PropagationError', 0]);
   });
 
+  it('names the deadlock when its key needs the connection that the query has', async () => {
+    const lock = (key: string) => withLockedTransaction({ key, waitMs: 200 }, () => increment(stack, key));
+    const query = () => withLock('held by the transaction', () => stack.query('SELECT 1'));
+    expect(await hear('afterQuery', lock, query)).to.deep.equal(['DeadlockError', 0]);
+  });
+
   it('has the manager of a committed transaction join its own', async () => {
     const fail = (key: string, manager: EntityManager) =>
       withLockedTransaction(key, () => write(key, manager).then(refuse));
