@@ -56,7 +56,7 @@ export const ASK_ONCE_MS = 3000;
 export const NOTE_REFRESH_MS = 5000;
 /** How long those questions go on beyond a lease: time for a restart or a failover. */
 export const ASK_FOR_MS = 20_000;
-/** How long children wait for a pool that their parents may have filled, if others have some of its connections. */
+/** How long a call waits for what its own chain may be keeping from it, with no proof: the pool, or a savepoint's turn. */
 export const UNPROVEN_JAM_MS = 30_000;
 /** Without `longHoldMs`, a hold of this length raises a warning. */
 export const LONG_HOLD_MS = 60_000;

@@ -9,6 +9,7 @@ import { Savepoint } from '../transaction/savepoint';
 import type { Scope } from '../transaction/scope';
 import { performOrGiveUp } from './give-up';
 import { CallRequest } from './lock-request';
+import { awaitSavepointTurn } from './savepoint-turn';
 import { takeKeysInTransaction } from './take-keys-in-transaction';
 
 /** Runs a call in a transaction that is open, which then waits for it and keeps its keys. */
@@ -61,7 +62,7 @@ async function takeTurns(call: Call, scope: Scope, inSavepoint: boolean): Promis
   // A rollback ends its wait, so its method will never run, and no key is kept for it.
   const stopListening = scope.onFailed(() => void call.reliance.drop());
   try {
-    if (inSavepoint) call.addGrant(await scope.savepointQueue.acquire(request, false));
+    if (inSavepoint) call.addGrant(await awaitSavepointTurn(request, scope));
     if (locks) await takeKeysInTransaction(request, scope);
   } finally {
     stopListening();

@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { ignore } from '../../support/promises';
 import type { PoolRouting } from '../base/pool-routing';
 import type { PgPool, Pool } from '../pg/pool';
-import type { PgClient } from '../pg/query-call';
+import type { Method, PgClient } from '../pg/query-call';
 
 export interface Query {
   readonly sql: string;
@@ -61,8 +61,17 @@ export function wrapClients(kysely: Provider, own: PgPool): Wrappers {
 
 /** A connection whose every statement goes through the router. */
 export function routedConnection(router: PoolRouting<PgClient>, wrappers: Wrappers): Connection {
-  const executeQuery = (query: Query): Promise<Result> =>
-    router.query(query.sql, async (client) => (await wrappers(client, router.link?.member?.())).executeQuery(query));
+  const executeQuery = async (query: Query): Promise<Result> => {
+    let logged: Promise<Result> | undefined;
+    // Kysely awaits its `log`, which may send a statement. So this one's turn ends with the driver's answer.
+    const send = async (client: PgClient): Promise<unknown> => {
+      const wrapper = await wrappers(client, router.link?.member?.());
+      const answer = answerOf(client, () => (logged = wrapper.executeQuery(query)).catch(ignore));
+      return answer ?? logged;
+    };
+    await router.query(query.sql, send).finally(() => logged?.catch(ignore));
+    return logged as Promise<Result>;
+  };
   return {
     executeQuery,
     // Unlike pg-cursor, this leaves the connection free between two chunks.
@@ -78,4 +87,17 @@ export function routedConnection(router: PoolRouting<PgClient>, wrappers: Wrappe
       }
     },
   };
+}
+
+/** The driver's promise for the statement that `send` sends at once. */
+function answerOf(client: PgClient, send: () => unknown): unknown {
+  const query = client.query as Method;
+  let answer: unknown;
+  Object.assign(client, { query: (...args: unknown[]) => (answer = query.apply(client, args)) });
+  try {
+    send();
+    return answer;
+  } finally {
+    Object.assign(client, { query });
+  }
 }

@@ -26,6 +26,7 @@ export class Loan {
   follow: Follow = (answer) => answer;
   /** Prisma has ended the transaction by itself, as `$disconnect()` does. */
   onRecall: () => void = ignore;
+  private unanswered: Promise<unknown> | undefined;
 
   /** The adapter, with a pool that hands out this loan. */
   borrower(adapter: DriverAdapter): DriverAdapter {
@@ -59,7 +60,19 @@ export class Loan {
     };
   }
 
-  private async send(query: Query, send: () => Promise<unknown>): Promise<unknown> {
+  /**
+   * Prisma sends the parts of a large request all at once. Here each fails with the one before it, since after InnoDB's
+   * own rollback they would commit by themselves.
+   */
+  private send(query: Query, send: () => Promise<unknown>): Promise<unknown> {
+    const before = this.state === 'lent' ? this.unanswered : undefined;
+    const answer = before?.then(() => this.sendNow(query, send)) ?? this.sendNow(query, send);
+    const forget = (): void => void (this.unanswered === answer && (this.unanswered = undefined));
+    answer.then(forget, forget);
+    return (this.unanswered = answer);
+  }
+
+  private async sendNow(query: Query, send: () => Promise<unknown>): Promise<unknown> {
     if (this.state !== 'lent') {
       if (BOUNDARY.test(query.text ?? query.sql ?? '')) return {};
       throw new Error('The transaction has ended, and its connection has gone back to the pool.');

@@ -3,6 +3,7 @@ import type { DatabaseHost, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
 import type { Source } from './driver';
 import { handStartedOn } from './hand-started';
+import { isReplica, refuseLocksOn } from './replica';
 import type { Runner } from './runner';
 import { RunnerConnection } from './runner-connection';
 import { RunnerHooks } from './runner-hooks';
@@ -51,7 +52,9 @@ export function adoptRunner(
       if (rollingBack || adopted.link.state === 'committed') unbind();
     },
   });
-  const adopted = host.adopt(connection, snapshotAt === Infinity, snapshotAt);
+  const replica = isReplica(runner);
+  if (replica) refuseLocksOn(connection.control);
+  const adopted = replica ? host.adopt(connection, false) : host.adopt(connection, snapshotAt === Infinity, snapshotAt);
   if (hooks?.failure) adopted.link.failedLate?.(hooks.failure);
   return adopted.link;
 }

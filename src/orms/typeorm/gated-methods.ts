@@ -9,7 +9,7 @@ import { emitUnderReadersLock } from '../base/row-events';
 import { admitPastGate, boundaryErrorUnderLock, effectsOf, sendInTransaction } from '../base/statements';
 import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
-import { behindGate, type DriverGate } from './driver-connection';
+import { behindGate, type DriverGate } from './driver-gate';
 import { listen } from './listeners';
 import {
   admitUngated,
@@ -173,6 +173,7 @@ function driverGate({ host }: Source, runner: Runner, link: TransactionLink, wor
       if (!isHeard || mayEndTransaction(sql)) work.noteUnheard(sql);
     },
     failed: (error) => link.failedLate?.(error),
+    inTurn: (send) => (hasPass(runner) ? send() : link.statement(send, send)),
   };
 }
 

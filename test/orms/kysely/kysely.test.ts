@@ -43,6 +43,19 @@ describe('kyselyDatabase', () => {
     });
   }
 
+  it('lets its log await a statement', async () => {
+    const pool = new Pool({ connectionString: stack.options.url, max: 1 });
+    const [key, audit] = [await newCounter(stack), uniqueKey('audit')];
+    const db: Kysely<Tables> = new Kysely<Tables>({
+      dialect: new PostgresDialect({ pool }),
+      log: async ({ query }) => void (query.sql.startsWith('update') && (await insert(db, audit))),
+    });
+    const handle = configure({ name: database, database: kyselyDatabase(db, pool) });
+    const update = () => db.updateTable('counter').set({ value: 1 }).where('id', '=', key).execute();
+    await withLockedTransaction({ key, database }, update).finally(() => handle.close().then(() => db.destroy()));
+    expect([await stack.rows.read(key), await stack.rows.read(audit)]).to.deep.equal([1, 0]);
+  });
+
   it('joins instances that were made before it and after it, with their plugins and logging', () =>
     withSecond({}, async (db, adapt, log) => {
       const early = db.withSchema('public');

@@ -113,4 +113,17 @@ describe('read replicas on postgres', () => {
     }
     expect(answers).to.deep.equal(['StaleSnapshotError', 'done']);
   });
+
+  it('lets calls join a transaction on the replica, but takes no key there', async () => {
+    const transaction = app.dataSource.createQueryRunner('slave');
+    await transaction.startTransaction();
+    const answers = [
+      await answerTo(withLockedTransaction({ key: 'key', transaction }, where)),
+      await answerTo(withLockedTransaction({ key: 'key', transaction, allowStaleSnapshot: true }, where)),
+      await withTransaction({ transaction }, where),
+      await answerTo(withLockedTransaction('key', () => transaction.query('SELECT 1'))),
+    ];
+    await transaction.release();
+    expect(answers).to.deep.equal(['StaleSnapshotError', 'PropagationError', replica, 'StaleSnapshotError']);
+  });
 });
