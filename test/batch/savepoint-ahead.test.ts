@@ -61,7 +61,9 @@ describeRaces("a member's first statement", { dialects: ['postgres'], orm: 'type
       await answer;
       return [sentTogether, Object.hasOwn(client, 'query')];
     };
-    expect(await Promise.all(await queued(key, [member, member]))).to.deep.equal(Array(2).fill([true, false]));
+    // An older pg is left to queue.
+    const expected = ['_queryQueue' in new Client(), false];
+    expect(await Promise.all(await queued(key, [member, member]))).to.deep.equal([expected, expected]);
   });
 
   it('may be followed by a cursor', async () => {

@@ -18,7 +18,8 @@ describe('round trips on PostgreSQL', () => {
     // A pool's first guard reads the server's settings.
     await withLockedTransaction(uniqueKey(), () => {});
     Client.prototype.query = function (statement, ...rest) {
-      const text = statement.text ?? statement;
+      // An older pg does not know whether a new connection is in a transaction.
+      const text = (statement.text ?? statement).replace(/^BEGIN; COMMIT; /, '');
       sent.push(text.endsWith('COMMIT') ? 'COMMIT' : text.split(/[ ;]/)[0]);
       return query.call(this, statement, ...rest);
     };
