@@ -7,6 +7,8 @@ import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
 import { awaitSpareConnection } from '../engine/spare-connection';
 import { admitForeignRead, admitForeignWrite } from '../engine/statement-rules';
 import { detach } from '../engine/storage';
+import type { Scope } from '../engine/transaction/scope';
+import { start } from '../support/promises';
 import { hookReporter } from './hooks';
 import { dispatch } from './invoke';
 import { runListeners } from './listeners';
@@ -38,11 +40,11 @@ export function hostFor(configuration: Configuration): DatabaseHost {
     transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>) {
       const plan = ormPlan(configurationOfCaller(resource) ?? configuration, options, () => {
         const link = current() as TransactionLink;
-        return outer ? outer.run(() => work(link)) : work(link);
+        return outer ? runInScope(outer, () => work(link)) : work(link);
       });
       // Only the callback's manager is in an independent transaction. Repositories that moved there would wait for
       // ever on rows that the outer one has written.
-      const outer = plan.propagation === 'REQUIRES_NEW' && current() ? Context.current() : undefined;
+      const outer = plan.propagation === 'REQUIRES_NEW' ? Context.current()?.scopeOf(resource) : undefined;
       return dispatch(plan) as Promise<T>;
     },
     adopt: (connection, fresh, snapshotAt = -Infinity) => adopt(configuration, connection, fresh ? Infinity : snapshotAt),
@@ -58,6 +60,12 @@ export function hostFor(configuration: Configuration): DatabaseHost {
     runListeners,
     isInListener: () => Context.current()?.awaitedBy().some(({ database }) => database.resource === resource) ?? false,
   };
+}
+
+/** The work stays part of the running call, and relies on its grants. Only its statements go to another scope. */
+function runInScope<T>(scope: Scope, work: () => PromiseLike<T>): Promise<T> {
+  const context = new Context(Context.current(), undefined, scope.transaction.database.resource, scope);
+  return context.run(() => start(work)).finally(() => context.end());
 }
 
 /** The plan of the innermost decorator or function that is running. */

@@ -121,7 +121,7 @@ export class Batch {
           stopWatching();
           if (performance.now() - startedAt > SLOW_MEMBER_MS) this.#takesMore = false;
         });
-        await transaction.aborted.race(member.release().finally(() => context.end()));
+        await member.unlessAborted(member.release().finally(() => context.end()));
         this.#hasWork = true;
         return outcome;
       } catch (error) {

@@ -17,6 +17,7 @@ export class Member extends Savepoint {
   /** Raised when the member alone is given up on. */
   readonly #aborted = new Signal();
   #outOfPatience = false;
+  #abortable = true;
   #opened: Wait;
   /** The answer to a SAVEPOINT that did not keep the connection until it came. */
   #answered: Wait;
@@ -77,6 +78,7 @@ export class Member extends Savepoint {
   }
 
   override abort(reason: unknown): void {
+    if (!this.#abortable) return;
     this.claimOutsiders();
     this.failed.raise(reason);
     this.#aborted.raise(reason);
@@ -107,6 +109,11 @@ export class Member extends Savepoint {
       transaction.abort(error);
     });
     return undefined;
+  }
+
+  protected override beforeRelease(): void {
+    this.assertNotRollbackOnly();
+    this.#abortable = false;
   }
 
   /** The member takes no more statements, so those of the listeners belong to the batch. */

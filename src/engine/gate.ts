@@ -20,6 +20,7 @@ export class Gate implements TransactionLink {
   readonly connection: Connection;
   readonly #root: Scope;
   #handSet: HandSetSavepoints | undefined;
+  #sender: Context | undefined;
 
   private constructor(root: Scope) {
     this.#root = root;
@@ -41,6 +42,11 @@ export class Gate implements TransactionLink {
   get scope(): Scope {
     const context = Context.current();
     return context?.scopeIn(this.#root.transaction) ?? this.#scopeOfOutsider(context);
+  }
+
+  /** The code whose statement is running, if one is. */
+  get sender(): Context | undefined {
+    return this.#sender;
   }
 
   statement<T>(
@@ -143,7 +149,9 @@ export class Gate implements TransactionLink {
     this.#handSet?.noteStatement(context, scope.innermost);
     const sentAt = performance.now();
     session.noteUse(true);
+    this.#sender = context;
     const answered = (result: T): T => {
+      this.#sender = undefined;
       session.heartbeat.heard(sentAt);
       this.#handSet?.noteAnswer();
       session.noteUse(false);
@@ -152,6 +160,7 @@ export class Gate implements TransactionLink {
     };
     return start(send).then(answered, (error: unknown) => {
       let investigation: Wait;
+      this.#sender = undefined;
       try {
         this.#noteFailure(error, sentAt);
         investigation = this.#investigate(error);

@@ -14,21 +14,13 @@ export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
   const { reporter, grants, plan } = call;
   transaction.grants.onClosed(reporter.acquired(call.budget, grants, plan.settings.longHoldMs));
   const context = call.enter(root);
-  const workEnded = (): void => {
-    context.end();
-    call.refuseOutlastingWrites();
-  };
   const rowWait = RowWaitWatch.start(call, transaction);
   // The ORM's own listeners run in the context too.
   return context.run(async () => {
     let outcome: Outcome<unknown> | undefined;
     try {
       outcome = await performIn(root, call, context, () => transaction.announce('afterBegin'));
-      try {
-        await commit(root, { workEnded, commitSent: () => letNextIn(call, root) });
-      } finally {
-        context.end();
-      }
+      await commitIn(context, call, root);
       reporter.completed(transaction, 'committed', undefined);
     } catch (thrown) {
       const error = transaction.state === 'unknown' ? thrown : (rowWait?.deadlock ?? thrown);
@@ -43,9 +35,26 @@ export function complete(call: Call, root: Scope): Promise<Outcome<unknown>> {
   });
 }
 
+/** Ends the context. The ORM's listeners count as part of the method, so one that is given up on keeps it. */
+function commitIn(context: Context, call: Call, root: Scope): Promise<void> {
+  const end = (): void => context.end();
+  let listening: Wait;
+  const committed = commit(root, {
+    awaitListeners: (listeners) => root.unlessAborted((listening = listeners)),
+    workEnded: () => (end(), call.refuseOutlastingWrites()),
+    commitSent: () => letNextIn(call, root),
+  });
+  return committed.catch((error: unknown) => {
+    if (listening && root.transaction.aborted.raised) listening.then(end, end);
+    else end();
+    throw error;
+  });
+}
+
 /**
  * Runs the method and the `beforeCommit` hooks of an outermost scope. Rejects as soon as they are given up on, and
- * then ends the context only when they do end: until then their code relies on the grants that were lost.
+ * then ends the context only when they do end: until then their code relies on the grants that were lost. The time
+ * limit lasts until the context ends, so it covers the statements that nobody has awaited.
  */
 export async function performIn(
   scope: Scope,
@@ -57,7 +66,10 @@ export async function performIn(
   const { timeoutMs = Infinity } = settings;
   const deadline = timeoutMs === Infinity ? Infinity : performance.now() + timeoutMs;
   const timer = timeoutMs === Infinity ? undefined : setTimeout(() => scope.abort(timedOut(call)), timeoutMs);
-  if (timer) scope.transaction.limitTo(deadline);
+  if (timer) {
+    scope.transaction.limitTo(deadline);
+    context.ended.listen(() => clearTimeout(timer));
+  }
   const working = start(() => {
     const prepared = prepare();
     return prepared || configuration.onBegin ? performAfter(prepared, scope, call) : call.perform(scope);
@@ -70,9 +82,8 @@ export async function performIn(
   } catch (error) {
     const end = (): void => context.end();
     working.then(end, end);
-    throw error;
-  } finally {
     clearTimeout(timer);
+    throw error;
   }
 }
 

@@ -3,17 +3,19 @@ import { isSameDatabase } from '../../locks/guard';
 import { Timer } from '../../support/clock';
 import { ROW_CHECK_MS } from '../../support/limits';
 import type { Call } from '../call';
+import type { Gate } from '../gate';
 import { interrupt } from '../transaction/interrupt';
 import type { Transaction } from '../transaction/transaction';
 
 /** A statement that is merely slow is asked about this much less often than it is looked at. */
 const CHECKS_TO_ASK_AGAIN = 4;
 
-/** Ends a child's wait for a row that its callers' transactions have locked. The server sees no cycle in that. */
+/** Ends a child's wait for a row that another transaction of its own chain has locked. The server sees no cycle in that. */
 export class RowWaitWatch {
   #deadlock: DeadlockError | undefined;
   #timer: Timer | undefined;
-  #turn = -1;
+  #waiter: Transaction | undefined;
+  #turn: number | undefined;
   #stuckSince = 0;
 
   private constructor(
@@ -37,8 +39,8 @@ export class RowWaitWatch {
   }
 
   get #stuck(): boolean {
-    const { mutex } = this.child.session;
-    return this.#timer !== undefined && mutex.locked && mutex.turn === this.#turn;
+    const mutex = this.#waiter?.session.mutex;
+    return this.#timer !== undefined && mutex?.locked === true && mutex.turn === this.#turn;
   }
 
   #checkIn(ms: number): void {
@@ -47,35 +49,48 @@ export class RowWaitWatch {
 
   async #check(): Promise<void> {
     const { call, child } = this;
-    if (!this.#stuck) {
-      const { locked, turn } = child.session.mutex;
-      this.#turn = locked ? turn : -1;
+    const waiter = this.#waiter;
+    if (!waiter || !this.#stuck) {
+      this.#waiter = this.#findWaiter();
+      this.#turn = this.#waiter?.session.mutex.turn;
       this.#stuckSince = performance.now();
       return this.#checkIn(ROW_CHECK_MS);
     }
     if (performance.now() - this.#stuckSince < call.selfWaitMs) return this.#checkIn(ROW_CHECK_MS);
-    const answers = await Promise.all(ancestorsOf(call, child).map((ancestor) => this.#isBlockedBy(ancestor)));
+    const holders = waiter === child ? ancestorsOf(call, child) : [child];
+    const answers = await Promise.all(holders.map((holder) => this.#isBlockedBy(waiter, holder)));
     if (answers.includes(true) && this.#stuck) this.#giveUp();
     else if (this.#timer) this.#checkIn(ROW_CHECK_MS * CHECKS_TO_ASK_AGAIN);
   }
 
-  /** A parent that still sends statements is not waiting for its child. */
-  async #isBlockedBy({ session, control, connection, touched, state }: Transaction): Promise<boolean | undefined> {
+  /** The child's code may also send a statement through a caller's manager or `tx`. */
+  #findWaiter(): Transaction | undefined {
     const { call, child } = this;
+    if (child.session.mutex.locked) return child;
+    return ancestorsOf(call, child).find(({ link }) => (link as Gate).sender?.findCall((each) => each === call));
+  }
+
+  /** A holder that still sends statements is not waiting for the other. */
+  async #isBlockedBy(waiter: Transaction, holder: Transaction): Promise<boolean | undefined> {
+    const { session, control, connection, touched, state } = holder;
+    const { call } = this;
     if (!touched || state !== 'open' || connection.streaming || session.idleMs < call.selfWaitMs) return false;
     if (session.mutex.locked) return false;
     const now = performance.now();
     const ask = async (): Promise<boolean | undefined> =>
-      control.blocks?.(child.control, now - this.#stuckSince, now - call.startedAt);
+      control.blocks?.(waiter.control, now - this.#stuckSince, now - Math.min(call.startedAt, waiter.startedAt));
     return session.mutex.run(() => session.send(ask)).catch(() => false);
   }
 
   #giveUp(): void {
     const { call, child } = this;
     const what = call.plan.origin === 'statement' ? 'A statement outside its open transaction' : call.plan.method;
+    const cause =
+      this.#waiter === child
+        ? "for a row or a table that its caller's transaction has locked, and was rolled back. That lock lasts until the caller ends"
+        : "in its caller's transaction for a row or a table that its own has locked, and was rolled back";
     const message =
-      `${what} has waited ${call.selfWaitMs} ms for a row or a table that its caller's transaction has locked, and ` +
-      'was rolled back. That lock lasts until the caller ends. Do this work in the same transaction, with propagation ' +
+      `${what} has waited ${call.selfWaitMs} ms ${cause}. Do this work in the same transaction, with propagation ` +
       "'REQUIRED' or 'NESTED', or after it, in afterCommit().";
     this.#deadlock = new DeadlockError(message, { key: child.grants.firstKey });
     if (child.state === 'committing') void interrupt(child.connection);

@@ -9,6 +9,7 @@ import type { Receipt, Transaction } from './transaction';
 
 /** What the call that began a transaction does around its COMMIT. */
 export interface CommitSteps {
+  awaitListeners?(listeners: Promise<unknown>): Promise<unknown>;
   /** No more of its code will run in the transaction. */
   workEnded(): void;
   commitSent(): void;
@@ -20,7 +21,7 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
   const { session, control } = transaction;
   assertCommittable(root);
   const listeners = transaction.announce('beforeCommit');
-  if (listeners) await listeners;
+  if (listeners) await (steps?.awaitListeners?.(listeners) ?? listeners);
   for (;;) {
     const turn = lockForCommit(transaction);
     if (turn) await session.queueCommit(turn);

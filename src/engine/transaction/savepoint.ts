@@ -71,6 +71,9 @@ export class Savepoint extends Scope {
     return false;
   }
 
+  /** With the mutex. From here on, only the server can refuse the release. */
+  protected beforeRelease(): void {}
+
   protected announceRelease(): Wait {
     return this.transaction.announceSafely('afterCommit', true);
   }
@@ -97,6 +100,7 @@ export class Savepoint extends Scope {
   }
 
   async #sendRelease(): Promise<void> {
+    this.beforeRelease();
     const { control, statementError } = this.transaction;
     if (!this.releasesLazily || !control.commitsSavepoints || statementError !== this.#errorBefore) {
       await control.releaseSavepoint(this.#name).catch((error: unknown) => {
