@@ -76,7 +76,10 @@ export class Batch {
     let member: Member | undefined;
     let closed: (() => void) | undefined;
     try {
-      for (const grant of this.#grants.slice(call.grants.length)) call.addGrant(this.#nest(request, grant));
+      for (const grant of this.#grants.slice(call.grants.length)) {
+        const nested = this.#nest(request, grant);
+        call.addGrant(nested instanceof Promise ? await nested : nested);
+      }
       member = new Member(this.root, new TransactionGrants(call.grants, transaction.grants), this.#ended.promise);
       for (const grant of call.grants) setReadBarrier(grant, this.#barrierFor(call, member));
       closed = call.reporter.acquired(call.budget, call.grants, call.plan.settings.longHoldMs);
@@ -99,10 +102,8 @@ export class Batch {
     return hasNoStake && (!own.failed || transaction.state === 'unknown') ? own : outcome;
   }
 
-  #nest(request: LockRequest, grant: Grant): Grant {
-    const nested = this.leader.plan.configuration.locks.acquire(request, grant.key, grant);
-    assert(!(nested instanceof Promise), 'members run one at a time');
-    return nested;
+  #nest(request: LockRequest, grant: Grant): Grant | Promise<Grant> {
+    return this.leader.plan.configuration.locks.acquire(request, grant.key, grant);
   }
 
   #perform(member: Member, call: Call): Promise<Outcome<unknown>> {
@@ -142,11 +143,14 @@ export class Batch {
       // A key that a member has added would block others, and later members, for the rest of the batch.
       if (!root.healthy || root.grants.late.length > 0 || root.transaction.control.committedEarly) return;
       if (this.#wroteOutside && (await this.#keepsSnapshot())) return;
+      // A call that is no member, such as a subscriber's, may have re-entered the keys.
+      if (root.calls.count > 0 || this.#grants.some(({ needed }) => needed)) return;
       // Nobody is passed over.
       if (queue.nextRequest?.tag !== this.tag) return;
       this.#memberDone = deferred();
       queue.redirectNext((request) => {
         const grant = this.#nest(request, this.#grants[0] as Grant);
+        assert(!(grant instanceof Promise), 'members run one at a time');
         invitations.set(grant, this);
         return grant;
       });

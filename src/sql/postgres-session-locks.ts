@@ -21,6 +21,10 @@ export class SessionLocks {
     return this.#held.length > 0;
   }
 
+  get held(): readonly string[] {
+    return this.#held;
+  }
+
   get anyStrays(): boolean {
     return this.#strays.length > 0;
   }

@@ -30,8 +30,6 @@ import { StandardControl } from './standard-control';
 export class PostgresControl extends StandardControl implements TransactionControl {
   private readonly transaction: TransactionState;
   private readonly guardedBegin: GuardedBegin;
-  /** The keys that were last asked for as a sharer. */
-  private shared: Set<string> | undefined;
   private readonly sessionLocks = new SessionLocks(this.sql);
   private readonly waits = new GuardWaits(this.sql, this.sessionLocks);
   /** The savepoints set since the limit on silence was. Leaving any other takes the limit's protection with it. */
@@ -51,11 +49,11 @@ export class PostgresControl extends StandardControl implements TransactionContr
 
   begin(request: BeginRequest): Promise<GuardResult> {
     if (this.sessionLocks.any) return this.beginWithKeptGuards(request);
-    return this.guardedBegin.send(request, request.guard && this.withLocks(request.guard));
+    return this.guardedBegin.send(request, request.guard && withLocks(request.guard));
   }
 
   async guard(wanted: GuardRequest, fresh: boolean): Promise<GuardResult> {
-    const request = this.withLocks(wanted);
+    const request = withLocks(wanted);
     const { keys, locks, leaseMs, waitMs } = request;
     await checkIdleLimit(this.sql, this.hints, leaseMs);
     const take = [...statements.lockSession(locks), ...statements.UNDO_WAIT];
@@ -90,7 +88,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
   }
 
   probe(request: GuardRequest): Promise<GuardResult> {
-    return this.waits.inSavepoint(this.withLocks(request), NONE, statements.UNDO_WAIT);
+    return this.waits.inSavepoint(withLocks(request), NONE, statements.UNDO_WAIT);
   }
 
   async isolation(): Promise<Isolation> {
@@ -118,8 +116,12 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return answer;
   }
 
+  /** Each in the strongest mode that the session has it in. */
   keepGuards(keys: readonly string[]): Promise<void> {
-    return this.sessionLocks.keep(keys.map((key) => this.lockOf(key)));
+    const held = new Set([...this.transaction.locks, ...this.sessionLocks.held]);
+    const isShared = (key: string): boolean =>
+      held.has(statements.lockOf(key, true)) && !held.has(statements.lockOf(key, false));
+    return this.sessionLocks.keep(keys.map((key) => statements.lockOf(key, isShared(key))));
   }
 
   commit(): Promise<boolean> {
@@ -197,18 +199,6 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return [statements.silenceLimit(this.transaction.leaseMs), statements.PROTECT];
   }
 
-  private withLocks(request: GuardRequest): statements.LockRequest {
-    const { keys, shared, waitMs, leaseMs, likelyBusy, alternatives } = request;
-    if (this.shared) for (const key of keys) this.shared.delete(key);
-    if (shared) for (const key of shared) (this.shared ??= new Set()).add(key);
-    // A spread that adds a property takes V8 many times as long.
-    return { keys, shared, waitMs, leaseMs, likelyBusy, alternatives, locks: keys.map((key) => this.lockOf(key)) };
-  }
-
-  private lockOf(key: string): string {
-    return statements.lockOf(key, this.shared?.has(key) ?? false);
-  }
-
   private ended(): void {
     this.transaction.open = this.sessionLocks.any;
     this.transaction.locks = NONE;
@@ -235,4 +225,11 @@ export class PostgresControl extends StandardControl implements TransactionContr
     this.transaction.leaseMs = leaseMs;
     return 'held';
   }
+}
+
+function withLocks({ keys, shared, waitMs, leaseMs, likelyBusy, alternatives }: GuardRequest): statements.LockRequest {
+  const asSharer = shared && new Set(shared);
+  const locks = keys.map((key) => statements.lockOf(key, asSharer?.has(key) ?? false));
+  // A spread that adds a property takes V8 many times as long.
+  return { keys, shared, waitMs, leaseMs, likelyBusy, alternatives, locks };
 }

@@ -9,8 +9,8 @@ import { Savepoint } from '../transaction/savepoint';
 import type { Scope } from '../transaction/scope';
 import { performOrGiveUp } from './give-up';
 import { CallRequest } from './lock-request';
-import { awaitSavepointTurn } from './savepoint-turn';
 import { takeKeysInTransaction } from './take-keys-in-transaction';
+import { awaitSavepointTurn } from './turns';
 
 /** Runs a call in a transaction that is open, which then waits for it and keeps its keys. */
 export async function join(call: Call, scope: Scope, savepoint?: () => Savepoint): Promise<Outcome<unknown>> {

@@ -11,6 +11,7 @@ import { modeIn } from '../plan';
 import type { Scope } from '../transaction/scope';
 import { refuseBesideLender } from './borrowed-keys';
 import type { CallRequest } from './lock-request';
+import { awaitKeyTurn } from './turns';
 
 /** The grants that are under a guard, and whose method runs in no transaction. */
 export const guardedAlone = new WeakSet<Grant>();
@@ -115,7 +116,7 @@ export async function takeKeys(
       const others = call.plan.keys.flatMap((key) => grantsInOtherStores(call, key, request.database));
       for (const within of [...own, ...others]) refuseBesideLender(call, within);
       for (const within of [...new Set([...own, ...others, ...inherited])].sort(byKeyAndAge)) {
-        const nested = locks.acquire(request, within.key, within);
+        const nested = awaitKeyTurn(request, within);
         call.addGrant(nested instanceof Promise ? await nested : nested);
       }
       if (newKeys.length > 0) stopWatching = leaveCallersThatEnd(call, () => void call.closeGrants(isOrphan(call)));

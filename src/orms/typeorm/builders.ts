@@ -32,6 +32,11 @@ function callOriginal(builder: Builder, name: string, args: unknown[]): unknown 
   return (builder.constructor.prototype as Record<string, Method | undefined>)[name]?.apply(builder, args);
 }
 
+/** For a builder that is made in a transaction, and may outlive it. Under a lock it joins the current one, if any. */
+export function followingLocks(madeWith: QueryRunner, locked: () => QueryRunner | undefined): QueryRunner {
+  return new Proxy(madeWith, { get: (runner, name) => Reflect.get(locked() ?? runner, name) });
+}
+
 /**
  * Returns the function that prepares a query builder with no runner. Whenever it was made, under a lock it joins the
  * current transaction or reads from the primary. It treats a transaction of its own as `save()` does.

@@ -1,9 +1,9 @@
 import type { DataSource, EntityManager, QueryRunner, ReplicationMode } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost, TransactionLink } from '../../contracts/database';
 import { Hosts } from '../base/hosts';
 import { temporaryRunner } from './autocommit';
-import { builderWatcher } from './builders';
+import { builderWatcher, followingLocks } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
@@ -28,6 +28,8 @@ export class Routing {
   private paused = false;
   private isExempt: (() => boolean) | undefined;
   private hasSecondManager = false;
+  /** For a transaction that only its callback's manager is in: the one that the rest of the callback is in. */
+  private readonly besides = new WeakMap<TransactionLink, TransactionLink>();
 
   /** A DataSource is patched once, however many adapters are made of it. */
   static of(dataSource: DataSource): Routing {
@@ -69,7 +71,9 @@ export class Routing {
           : query.call(sourceFor(runner), sql, parameters, runner);
       },
       createQueryBuilder: (entityOrRunner?: unknown, alias?: string, given?: QueryRunner) => {
-        const runner = (alias ? given : entityOrRunner) ?? this.ownRunner();
+        const own = this.ownRunner();
+        const named = (alias ? given : entityOrRunner) ?? own;
+        const runner = own && named === own ? followingLocks(own, this.lockedRunner) : named;
         const builder = alias
           ? build.call(sourceFor(runner), entityOrRunner, alias, runner)
           : build.call(sourceFor(runner), runner);
@@ -109,6 +113,9 @@ export class Routing {
     return this.isExempt?.() ? undefined : this.currentRunner();
   }
 
+  private readonly lockedRunner = (): QueryRunner | undefined =>
+    this.host()?.isUnderLock() ? this.ownRunner() : undefined;
+
   private currentRunner(): QueryRunner | undefined {
     const link = this.paused ? undefined : this.hosts.current();
     return link && asQueryRunner(runnerOf(link));
@@ -132,7 +139,9 @@ export class Routing {
     const { relationLoader } = this.dataSource;
     const { load } = relationLoader;
     relationLoader.load = (relation, entities, runner, builder, ...rest) => {
-      const current = runner && !builder && linkOf(runner) ? this.ownRunner() : undefined;
+      const link = runner && !builder && linkOf(runner);
+      const beside = link && link.state === 'open' && this.besides.get(link);
+      const current = link && !(beside && beside === this.hosts.current()) ? this.ownRunner() : undefined;
       return load.call(relationLoader, relation, entities, current ?? runner, builder, ...rest);
     };
   }
@@ -170,7 +179,11 @@ export class Routing {
         };
         return original.apply(owner, work === first ? [heard] : [first, heard]);
       }
-      return host.transact({ isolation, within }, (link) => work(managerFor(link, () => host.current() === link)));
+      return host.transact({ isolation, within }, (link) => {
+        const current = host.current();
+        if (current && current !== link) this.besides.set(link, current);
+        return work(managerFor(link, () => host.current() === link));
+      });
     }) as Transact;
   }
 }

@@ -3,7 +3,7 @@ import { withLock, withLockedTransaction, withTransaction } from 'locked-transac
 import type { EntityManager } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
-import { Barrier, describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
+import { Barrier, describeRaces, increment, newCounter, queued, refuse, SERVERS } from '../../support/race';
 import { dataSourceOf } from './support/own-connection';
 
 describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
@@ -61,6 +61,19 @@ describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeor
     const query = () => withLock('held by the transaction', () => stack.query('SELECT 1'));
     expect(await hear('afterQuery', lock, query)).to.deep.equal(['DeadlockError', 0]);
   });
+
+  for (const event of ['afterTransactionStart', 'afterTransactionCommit']) {
+    it(`takes its turn among the members of a batch, from ${event}`, async () => {
+      const key = await newCounter(stack);
+      const { subscribers } = dataSourceOf(stack);
+      const sell = () => increment(stack, key);
+      let extra!: Promise<unknown>;
+      subscribers.push({ [event]: () => (subscribers.pop(), void (extra = withLockedTransaction(key, sell))) });
+      await Promise.all(await queued(key, [sell, sell, sell]));
+      await extra;
+      expect(await stack.rows.read(key)).to.equal(4);
+    });
+  }
 
   it('has the manager of a committed transaction join its own', async () => {
     const fail = (key: string, manager: EntityManager) =>

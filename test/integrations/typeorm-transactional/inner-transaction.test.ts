@@ -7,6 +7,8 @@ import {
   runInTransaction,
 } from 'locked-transactional/typeorm-transactional';
 import { dataSourceOf } from '../../engine/invariant/support/own-connection';
+import { useApp } from '../../orms/typeorm/app';
+import { Author, Book } from '../../orms/typeorm/entities';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, SERVERS } from '../../support/race';
 
@@ -44,4 +46,21 @@ describeRaces(TITLE, { orm: 'typeorm', dialects: SERVERS, redis: false }, (stack
       expect([await goOn(), await stack.rows.read(key)]).to.deep.equal(['LockLostError', 1]);
     });
   }
+});
+
+describe('an entity from the manager of an inner dataSource.transaction()', () => {
+  const app = useApp('postgres');
+  before(() => (initializeTransactionalContext(), void addTransactionalDataSource(app.dataSource)));
+  after(() => deleteDataSourceByName('default'));
+
+  it('loads its lazy relation in that transaction', async () => {
+    const { id } = await app.authors.save({ name: 'a' });
+    const books = await runInTransaction(() =>
+      app.dataSource.transaction(async (manager) => {
+        await manager.insert(Book, { title: 'uncommitted', author: { id } });
+        return (await manager.findOneByOrFail(Author, { id })).books;
+      }),
+    );
+    expect(books.map(({ title }) => title)).to.deep.equal(['uncommitted']);
+  });
 });

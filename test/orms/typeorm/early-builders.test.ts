@@ -1,8 +1,9 @@
 import { expect } from 'chai';
 import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { SelectQueryBuilder, type DataSource } from 'typeorm';
+import { dataSourceOf } from '../../engine/invariant/support/own-connection';
 import { Counter } from '../../support/backends/typeorm';
-import { describeRaces, failureOf, newCounter, refuse } from '../../support/race';
+import { describeRaces, failureOf, newCounter, refuse, SERVERS } from '../../support/race';
 import type { Stack } from '../../support/stack';
 
 describeRaces('a query builder that is older than a locked transaction', { orm: 'typeorm', redis: false }, (stack) => {
@@ -54,3 +55,22 @@ describeRaces('a query builder that is older than a locked transaction', { orm: 
     expect(await stack.rows.read(key)).to.equal(5);
   });
 });
+
+describeRaces(
+  'a query builder of another open transaction',
+  { orm: 'typeorm', dialects: SERVERS, redis: false },
+  (stack) => {
+    it('sees what an earlier call in a locked transaction has written', async () => {
+      const key = await newCounter(stack);
+      await withTransaction(() => {
+        const early = dataSourceOf(stack).getRepository(Counter).createQueryBuilder('c').where({ id: key });
+        const sell = () =>
+          withLockedTransaction(key, async () =>
+            stack.rows.update(key, (await early.clone().getOneOrFail()).value + 1),
+          );
+        return withTransaction({ propagation: 'REQUIRES_NEW' }, () => sell().then(sell));
+      });
+      expect(await stack.rows.read(key)).to.equal(2);
+    });
+  },
+);
