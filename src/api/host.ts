@@ -12,6 +12,7 @@ import { start } from '../support/promises';
 import { hookReporter } from './hooks';
 import { dispatch } from './invoke';
 import { runListeners } from './listeners';
+import { openTransaction } from './open-transaction';
 import { DeferredHooks } from './orm-hooks';
 
 /** What one configuration offers its ORM adapter. */
@@ -46,6 +47,9 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       // ever on rows that the outer one has written.
       const outer = plan.propagation === 'REQUIRES_NEW' ? Context.current()?.scopeOf(resource) : undefined;
       return dispatch(plan) as Promise<T>;
+    },
+    begin(options) {
+      return openTransaction(this, options);
     },
     adopt: (connection, fresh, snapshotAt = -Infinity) => adopt(configuration, connection, fresh ? Infinity : snapshotAt),
     foreignWrite(transaction) {

@@ -58,6 +58,11 @@ export interface DatabaseHost {
   awaitSpareConnection?(): Promise<unknown> | undefined;
   /** Runs the ORM's own transaction call: a new transaction, or a savepoint in the current or given one. */
   transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>): Promise<T>;
+  /**
+   * The same for an ORM's transaction call whose callback the adapter cannot get hold of. Nothing if the storage of the
+   * context does not allow it.
+   */
+  begin?(options: NativeTransactionOptions): Promise<OpenTransaction> | undefined;
   /** Takes charge of the locks and hooks of a transaction that the user began, and will end. `fresh`: it has run nothing. */
   adopt(connection: Connection, fresh: boolean, snapshotAt?: number): AdoptedTransaction;
   /** Reports a write in a transaction that the library knows nothing of. Throws if a lock would end before it. */
@@ -211,6 +216,12 @@ export interface AdoptedTransaction {
   readonly link: TransactionLink;
   commit(): Promise<void>;
   rollback(): Promise<void>;
+}
+
+/** A transaction or a savepoint of the library, whose work runs in the ORM's own async function. */
+export interface OpenTransaction extends AdoptedTransaction {
+  /** Makes the rest of that function the work. Call it there, after an `await`, or its caller would be included. */
+  enter(): void;
 }
 
 /** The points at which an ORM may have listeners of its own. */

@@ -33,3 +33,8 @@ export function detach<T>(work: () => T): T {
   // Not undefined, which would send the search on to a former storage.
   return inUse.run(false, work);
 }
+
+/** Like `runWithValue`, for the rest of an async function that has just resumed. Only Node's own storage can do that. */
+export function entering(): ((value: unknown) => void) | undefined {
+  return inUse instanceof AsyncLocalStorage ? inUse.enterWith.bind(inUse) : undefined;
+}

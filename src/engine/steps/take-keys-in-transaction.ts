@@ -141,7 +141,7 @@ class NewKeys {
       if (late[0]) await refuseStale(call, scope, late[0].key);
       if (this.#state !== 'wanted') return 'busy';
       if (unguarded.length > 0) {
-        const leaseMs = Math.min(request.leaseMs, session.heartbeat.leaseMs);
+        const leaseMs = unguarded.reduce((least, grant) => Math.min(least, grant.leaseMs), session.heartbeat.leaseMs);
         const sentAt = performance.now();
         const result = await guards.attempt(unguarded, waitMs, leaseMs, async (wanted) => {
           if (!wanted) return 'held';

@@ -13,7 +13,7 @@ import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
 import { managerFor } from './savepoint-manager';
-import { runnerForUnrouted } from './unrouted';
+import { noteUsersOwn, runnerForUnrouted } from './unrouted';
 import { watchRunner } from './watch-runner';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
@@ -173,6 +173,7 @@ export class Routing {
       const within = runner && linkOf(runner);
       if (!host || !work) return original.call(owner, first, second);
       if (runner && !within) {
+        noteUsersOwn(runner);
         const heard: Work = async (manager) => {
           const hooks = RunnerHooks.of(asRunner(runner));
           return hooks ? hooks.listen(() => work(manager)) : work(manager);

@@ -1,10 +1,17 @@
-import type { QueryRunner } from 'typeorm';
+import type { EntityManager, QueryRunner } from 'typeorm';
+import type { Isolation } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { withStackLimit } from '../../support/stack-limit';
 import type { Source } from './driver';
+import { hasOriginalPackage } from './original-package';
+import type { Runner } from './runner';
+import { managerFor } from './savepoint-manager';
 
 /** The user, or a tracing tool, may have wrapped `createQueryRunner`. */
 const FRAMES = 4;
+const TRANSACTION = /EntityManager\.transaction\b/;
+
+const usersOwn = new WeakSet<object>();
 
 /**
  * A manager or a query builder that was made before the adapter, or with `new`, is out of its reach. It asks the
@@ -12,19 +19,49 @@ const FRAMES = 4;
  */
 export function runnerForUnrouted(current: QueryRunner, asked: () => unknown, source: Source): QueryRunner | undefined {
   const caller = callersOf(asked);
-  if (/EntityManager\.transaction\b/.test(caller)) {
-    throw new PropagationError(
-      'This EntityManager was made before typeormDatabase(dataSource), so its transaction() would commit apart from ' +
-        'the current one. Use dataSource.transaction(), or call typeormDatabase() before createEntityManager().',
-    );
-  }
+  if (TRANSACTION.test(caller) && source.driver.singleConnection) throw cannotJoin();
   const joins = /\b(?:obtainQueryRunner|DataSource\.query)\b/.test(caller)
     ? source.host()?.isUnderLock()
     : /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller);
   return joins ? lent(current) : undefined;
 }
 
-function callersOf(asked: () => unknown): string {
+/**
+ * Gives the `transaction()` of such a manager a transaction of the library, as it starts that of its new runner. It
+ * goes on to read the runner's `manager`, run the callback, and commit or roll back. Returns nothing for other callers.
+ */
+export function startForUnrouted(
+  runner: Runner,
+  isolation: Isolation | undefined,
+  asked: (...args: never[]) => unknown,
+  source: Source,
+): Promise<void> | undefined {
+  const host = source.host();
+  if (!host || source.driver.singleConnection || usersOwn.has(runner) || hasOriginalPackage(runner.connection))
+    return undefined;
+  if (!TRANSACTION.test(callersOf(asked).split('\n', 2)[1] ?? '')) return undefined;
+  const opening = host.begin?.({ isolation });
+  if (!opening && (host.current() ?? host.isUnderLock())) throw cannotJoin();
+  return opening?.then(({ link, enter, commit, rollback }) => {
+    const manager = (): EntityManager => (enter(), managerFor(link, () => host.current() === link));
+    Object.defineProperty(runner, 'manager', { get: manager });
+    Object.assign(runner, { commitTransaction: commit, rollbackTransaction: rollback });
+  });
+}
+
+/** Before the `transaction()` of a runner's own manager, which the stack would not tell from the one above. */
+export function noteUsersOwn(runner: object): void {
+  usersOwn.add(runner);
+}
+
+function cannotJoin(): PropagationError {
+  return new PropagationError(
+    'This EntityManager was made before typeormDatabase(dataSource), so its transaction() would run apart from the ' +
+      'current transaction or lock. Use dataSource.transaction(), or call typeormDatabase() before createEntityManager().',
+  );
+}
+
+function callersOf(asked: (...args: never[]) => unknown): string {
   const trace = { stack: '' };
   withStackLimit(FRAMES, () => Error.captureStackTrace(trace, asked));
   // Those frames are further out than the user's own code, and only wait for it.

@@ -7,6 +7,7 @@ import { HandStarted, isInTransaction, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
 import { asQueryRunner, clientOf, defaultIsolation, linkOf, type Runner } from './runner';
 import { RunnerHooks } from './runner-hooks';
+import { startForUnrouted } from './unrouted';
 
 /** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
 export function watchRunner(runner: Runner, source: Source): void {
@@ -78,6 +79,8 @@ export function watchRunner(runner: Runner, source: Source): void {
   const startWatched: Runner['startTransaction'] = async (level) => {
     const send = (): Promise<void> => startTransaction.call(runner, level);
     if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(send) : send();
+    const routed = startForUnrouted(runner, level as Isolation | undefined, startWatched, source);
+    if (routed) return routed;
     const transaction = noteStart((level as Isolation | undefined) ?? defaultIsolation(runner.connection), false);
     hooks?.begin();
     transaction.starting = true;

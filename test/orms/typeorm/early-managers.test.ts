@@ -1,7 +1,7 @@
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { Repository } from 'typeorm';
-import { DIALECTS, failureOf, newDataSource, openApp, refuse, Refused, type App } from './app';
+import { DIALECTS, failureOf, isLocked, newDataSource, openApp, refuse, Refused, type App } from './app';
 import { Author } from './entities';
 
 for (const dialect of DIALECTS) {
@@ -59,11 +59,41 @@ for (const dialect of DIALECTS) {
       expect(await app.names()).to.deep.equal(['kept']);
     });
 
-    it('begins a transaction of its own only outside any other', async () => {
-      const add = () => early.manager.transaction((manager) => manager.insert(Author, { name: 'a' }));
-      expect((await failureOf(withTransaction(add))).message).to.include('before typeormDatabase');
-      await add();
-      expect(await app.names()).to.deep.equal(['a']);
+    const add = (name: string, then = async () => {}) =>
+      early.manager.transaction((manager) => manager.insert(Author, { name }).then(then));
+
+    if (dialect !== 'postgres') {
+      it('begins a transaction of its own only outside any other', async () => {
+        expect((await failureOf(withTransaction(() => add('a')))).message).to.include('before typeormDatabase');
+        await add('a');
+        expect(await app.names()).to.deep.equal(['a']);
+      });
+      return;
+    }
+
+    it('begins a transaction that calls and keys join, and that its caller is not in', async () => {
+      const lock = () => withLockedTransaction('key', () => app.add('joined'));
+      const undone = add('undone', async () => {
+        await lock();
+        expect(await isLocked('key')).to.equal(true);
+        await refuse();
+      });
+      expect(current()).to.equal(undefined);
+      expect(await failureOf(undone)).to.be.instanceOf(Refused);
+      await add('kept');
+      expect([current(), await isLocked('key'), await app.names()]).to.deep.equal([undefined, false, ['kept']]);
+    });
+
+    it('sets a savepoint inside a transaction', async () => {
+      await withLockedTransaction('key', () => add('kept').then(() => failureOf(add('undone', refuse))));
+      await failureOf(withTransaction(() => add('undone with its caller').then(refuse)));
+      expect(await app.names()).to.deep.equal(['kept']);
+    });
+
+    it('takes the guard of a lock around it', async () => {
+      const own = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()";
+      const guards = await withLock('key', () => early.manager.transaction((manager) => manager.query(own)));
+      expect(guards).to.have.length(1);
     });
   });
 }
