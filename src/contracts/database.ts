@@ -103,6 +103,8 @@ export interface AutocommitStatement<T> {
   writes(): boolean;
   /** False only if the rows that exist cannot affect it, as with a plain INSERT. */
   reads(): boolean;
+  /** Whether it is a read that may wait for a row, as with FOR UPDATE. */
+  locksRows?(): boolean;
   /** Whether it is the COMMIT of a transaction that the user began. */
   commits?(): boolean;
   /** Whether, after this error, it may yet be stored. Its keys are then kept for a lease. */

@@ -39,7 +39,10 @@ function mayWaitForItself<T>(
   statement: AutocommitStatement<T>,
 ): boolean {
   if (database.singleConnection) return false;
-  return context.keepers(database.resource).length > 0 && (pool.mayBeFull || statement.writes());
+  return (
+    context.keepers(database.resource).length > 0 &&
+    (pool.mayBeFull || statement.writes() || Boolean(statement.locksRows?.()))
+  );
 }
 
 /**
@@ -92,7 +95,7 @@ async function sendChecked<T>(
     relied = context.relied;
     check(relied);
     checkLeases(context, database);
-    void keepKeysUntil(relied, answered.promise);
+    if (statement.writes()) void keepKeysUntil(relied, answered.promise);
     stopWatching = cancellation && interruptOnLoss(relied, () => cancellation.send());
   };
   // Its call may have ended since, and the write still rests on what that read.

@@ -112,7 +112,9 @@ export function takesSnapshot(sql: string): boolean {
 }
 
 export function locksRows(sql: string): boolean {
-  return statementsIn(sql).some((statement) => /\bfor\s+(?:update|share|no|key)\b/i.test(statement));
+  return statementsIn(sql).some((statement) =>
+    /\bfor\s+(?:update|share|no|key)\b|\bin\s+share\s+mode\b/i.test(statement),
+  );
 }
 
 export function isCommit(sql: string): boolean {

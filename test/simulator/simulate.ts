@@ -148,12 +148,13 @@ class Simulation {
     const history = this.#history;
     const evict = async (): Promise<void> => {
       this.world.trouble(`${process.name} evicts ${key}`);
-      const eviction: Eviction = { key, process: process.index, madeMs: process.now };
+      const eviction: Eviction = { key, process: process.index, madeMs: process.now, madeAt: history.tick() };
       history.evictions.push(eviction);
       eviction.answeredMs = await handle.evict(lockKey(this.engine.copy(process.index).library, key)).then(
         () => process.now,
         (error: unknown) => (history.errors.add(error), Infinity),
       );
+      eviction.answeredAt = history.tick();
       this.world.log?.(process.name, `evict is answered`, process.now);
     };
     this.#track(process.sleep(0).then(evict));

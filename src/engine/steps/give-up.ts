@@ -1,10 +1,10 @@
 // A lock's method that began no transaction cannot be stopped, but its caller and its keys need not wait for it.
-import { LockLostError, TransactionTimeoutError } from '../../errors';
+import { CommitUnknownError, LockLostError, TransactionTimeoutError } from '../../errors';
 import { isEviction } from '../../locks/eviction';
 import type { Grant } from '../../locks/grant';
 import { Timer } from '../../support/clock';
-import { LATE_WORK_MS } from '../../support/limits';
-import { start, type Outcome } from '../../support/promises';
+import { LATE_WORK_MS, ROLLBACK_MS } from '../../support/limits';
+import { settlesWithin, start, type Outcome } from '../../support/promises';
 import { quote } from '../../support/quote';
 import type { Call } from '../call';
 import type { Context } from '../context';
@@ -20,20 +20,34 @@ export function performOrGiveUp(call: Call, context: Context, joined?: Scope): P
   return new Promise((resolve, reject) => {
     const stops: (() => void)[] = [];
     const stop = (): void => stops.splice(0).forEach((each) => each());
-    const giveUp = (error: unknown): void => (stop(), reject(error));
-    if (limitMs < Infinity) stops.push(limit(call, limitMs, joined, giveUp));
+    let overdue: TransactionTimeoutError | undefined;
+    const giveUp = (error: unknown): void => (
+      stop(),
+      reject(error instanceof LockLostError ? (overdue ?? error) : error)
+    );
+    // A method that has stored its work may be about to return.
+    const giveUpSoon = (error: unknown): void => {
+      if (stops.length === 0) return;
+      const timer = new Timer(LATE_WORK_MS, () => giveUp(error));
+      stops.push(() => timer.clear());
+    };
+    const onTimeUp = (error: TransactionTimeoutError): void => {
+      const commits = joined ? [] : call.grants.flatMap((grant) => grant.commitsAnswered() ?? []);
+      if (commits.length === 0) return giveUp(error);
+      overdue = error;
+      void settlesWithin(Promise.all(commits), ROLLBACK_MS).then((answered) =>
+        answered ? giveUpSoon(error) : giveUp(commitUnderWay(error)),
+      );
+    };
+    if (limitMs < Infinity) stops.push(limit(call, limitMs, joined, onTimeUp));
     for (const grant of joined ? [] : call.grants) {
       const onLost = (error: unknown): void => {
-        if (!isThrownOut(grant, error)) return;
-        // A method that has stored its work may be about to return, and one in a COMMIT has yet to learn if it has.
+        if (overdue || !isThrownOut(grant, error)) return;
+        // One in a COMMIT has yet to learn if it has stored its work.
         const answered = grant.commitsAnswered();
-        if (!answered && !grant.committedUnder) return giveUp(error);
-        const giveUpSoon = (): void => {
-          const timer = new Timer(LATE_WORK_MS, () => giveUp(error));
-          stops.push(() => timer.clear());
-        };
-        if (answered) void answered.then(() => stops.length > 0 && giveUpSoon());
-        else giveUpSoon();
+        if (answered) void answered.then(() => giveUpSoon(error));
+        else if (grant.committedUnder) giveUpSoon(error);
+        else giveUp(error);
       };
       const onFirstLoss = (error: unknown): void => (stops.push(grant.evictedLate.listen(onLost)), onLost(error));
       stops.push(grant.lost.listen(onFirstLoss));
@@ -55,7 +69,7 @@ function limit(
   { plan, grants }: Call,
   ms: number,
   joined: Scope | undefined,
-  giveUp: (error: unknown) => void,
+  onTimeUp: (error: TransactionTimeoutError) => void,
 ): () => void {
   const { method, keys } = plan;
   const deadline = performance.now() + ms;
@@ -66,7 +80,7 @@ function limit(
   };
   const timer = new Timer(ms, () => {
     const error = timedOut();
-    giveUp(error);
+    onTimeUp(error);
     // In a transaction the key lasts until that ends, so it is the transaction that must go.
     if (joined) joined.outermost.abort(error);
     else for (const grant of grants) grant.lose(outOfTime(grant.key, error));
@@ -85,4 +99,12 @@ function outOfTime(key: string, cause: TransactionTimeoutError): LockLostError {
     `The call that took ${quote(key)} ran past its timeoutMs, and no longer holds it. Nothing more may be stored under ` +
     'that key. Stop the method when current().signal is aborted.';
   return new LockLostError(message, { key, cause });
+}
+
+function commitUnderWay(cause: TransactionTimeoutError): CommitUnknownError {
+  const { key } = cause;
+  const message =
+    `The call that took ${quote(key)} ran past its timeoutMs during a COMMIT, so that work may or may not be stored. ` +
+    'Read it back under the same key.';
+  return new CommitUnknownError(message, { key, cause });
 }

@@ -7,6 +7,7 @@ import {
   isWrite,
   isWriteOrDdl,
   leavesOpen,
+  locksRows,
   setsIsolation,
   undoesSavepoint,
 } from '../../sql/statement-text';
@@ -44,8 +45,15 @@ export function sendInTransaction<T>(
 }
 
 /** What SQL outside the library's transactions does. Whatever is not known to be a read counts as a write. */
-export function effectsOf(sql: string): Pick<AutocommitStatement<unknown>, 'writes' | 'reads' | 'commits'> {
-  return { writes: () => !isRead(sql) || isWrite(sql), reads: () => isRead(sql), commits: () => isCommit(sql) };
+export function effectsOf(
+  sql: string,
+): Pick<AutocommitStatement<unknown>, 'writes' | 'reads' | 'locksRows' | 'commits'> {
+  return {
+    writes: () => !isRead(sql) || isWrite(sql),
+    reads: () => isRead(sql),
+    locksRows: () => locksRows(sql),
+    commits: () => isCommit(sql),
+  };
 }
 
 /** The error for SQL that would end a transaction of the library, and drop its guards, or begin another in it. */

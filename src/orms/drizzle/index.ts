@@ -1,11 +1,11 @@
 import type { Database } from '../../contracts/database';
 import { isRecord } from '../../support/check-options';
 import type { SqlDatabaseOptions } from '../base';
-import { pgAdapter } from '../pg/pool';
+import { pgAdapter, redirectReplica } from '../pg/pool';
 import { exemptMigrations, routeSession, unwrap, type Session } from './session';
 
 const DRIVERS: Record<string, string> = { PostgresJs: 'postgres.js', MySql2: 'mysql2', Pglite: 'PGlite' };
-const routed = new WeakSet<object>();
+const routed = new WeakMap<object, 'primary' | 'replica'>();
 
 /** Makes a Drizzle instance on a node-postgres Pool, and all that was built from it, join the current transaction. */
 export function drizzleDatabase(db: { select: unknown; transaction: unknown }, options?: SqlDatabaseOptions): Database {
@@ -13,15 +13,15 @@ export function drizzleDatabase(db: { select: unknown; transaction: unknown }, o
   const [primary, ...replicas] = [$primary, ...$replicas].map(sessionOf) as [Session, ...Session[]];
   const [adapter] = pgAdapter('drizzleDatabase', primary.client, options);
   const { router } = adapter;
+  const freshSource = (): Session['client'] | undefined => (router.needsFreshReads() ? primary.client : undefined);
   for (const session of [primary, ...replicas]) {
-    if (routed.has(session)) continue;
-    routed.add(session);
+    const isReplica = session.client !== primary.client;
+    // An instance that was passed by itself first still has to become a replica.
+    if (routed.get(session) === 'replica' || (routed.has(session) && !isReplica)) continue;
+    routed.set(session, isReplica ? 'replica' : 'primary');
     routeSession(session, router);
     exemptMigrations(session);
-    const { client } = session;
-    if (client === primary.client) continue;
-    const { query } = client;
-    client.query = (...args) => (router.needsFreshReads() ? primary.client.query(...args) : query.apply(client, args));
+    if (isReplica) redirectReplica(session.client, freshSource);
   }
   // For statements that were prepared before this call, and that nothing else can reach.
   return Object.assign(adapter, { unwrap });

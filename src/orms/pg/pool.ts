@@ -18,7 +18,11 @@ export interface Pool extends Record<'query' | 'connect' | 'on', Method> {
 /** `prepare` is for an ORM that sets up each connection before it is used. */
 export type PgPool = BuiltInPool<PgClient> & { readonly prepare: ((client: PgClient) => Promise<unknown>)[] };
 
+type Queryable = Record<'query', Method>;
+
 const pools = new WeakMap<object, PgPool>();
+/** For the pool of a replica: the primary's, whenever the calling code's reads must go there. */
+const primaries = new WeakMap<object, () => Queryable | undefined>();
 
 /** The adapter of a pool, which is patched once however many adapters are made of it. */
 export function pgAdapter(owner: string, given: unknown, options: unknown): [PoolAdapter<PgClient>, PgPool] {
@@ -33,6 +37,16 @@ export function pgAdapter(owner: string, given: unknown, options: unknown): [Poo
   if (!known) route(pool, adapter.router);
   pools.set(pool, own);
   return [adapter, own];
+}
+
+/** It holds whether the replica's pool gets an adapter of its own before this, after it, or never. */
+export function redirectReplica(replica: Queryable, primary: () => Queryable | undefined): void {
+  const { query } = replica;
+  primaries.set(replica, primary);
+  replica.query = (...args) => {
+    const fresh = primary();
+    return fresh ? fresh.query(...args) : query.apply(replica, args);
+  };
 }
 
 function describe(given: unknown): string {
@@ -88,6 +102,8 @@ function route(pool: Pool, router: PoolAdapter<PgClient>['router']): void {
     return checkedClient((await hosts.detach(() => connect.call(pool))) as PgClient, router);
   };
   pool.query = (first, ...rest) => {
+    const primary = primaries.get(pool)?.();
+    if (primary) return primary.query(first, ...rest);
     const args = [withoutOwnCallback(first), ...rest];
     if (router.isInvolved()) return queryThrough(router, args);
     return withCallback(args, (plain) => query.apply(unrouted, plain) as Promise<unknown>);

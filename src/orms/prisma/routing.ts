@@ -1,6 +1,6 @@
 import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
-import { fitsInTransaction, isRead, isWrite } from '../../sql/statement-text';
+import { fitsInTransaction, isRead, isWrite, locksRows } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
@@ -191,6 +191,7 @@ function statementOf(request: Request, client: Client, send: Send): AutocommitSt
   return {
     writes: () => writes(request),
     reads: () => reads(request, client),
+    locksRows: () => locksRows(textOf(request) ?? ''),
     send: (admit) => admit().then(() => send(request)),
   };
 }

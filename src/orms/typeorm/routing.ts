@@ -13,7 +13,7 @@ import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
 import { managerFor } from './savepoint-manager';
-import { noteUsersOwn, runnerForUnrouted } from './unrouted';
+import { noteCallback, noteUsersOwn, runnerForUnrouted } from './unrouted';
 import { watchRunner } from './watch-runner';
 
 type Work = (manager: EntityManager) => Promise<unknown>;
@@ -175,6 +175,7 @@ export class Routing {
       if (runner && !within) {
         noteUsersOwn(runner);
         const heard: Work = async (manager) => {
+          noteCallback();
           const hooks = RunnerHooks.of(asRunner(runner));
           return hooks ? hooks.listen(() => work(manager)) : work(manager);
         };

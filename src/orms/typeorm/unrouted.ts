@@ -4,14 +4,16 @@ import { PropagationError } from '../../errors';
 import { withStackLimit } from '../../support/stack-limit';
 import type { Source } from './driver';
 import { hasOriginalPackage } from './original-package';
-import type { Runner } from './runner';
+import { runnerOf, type Runner } from './runner';
 import { managerFor } from './savepoint-manager';
 
 /** The user, or a tracing tool, may have wrapped `createQueryRunner`. */
 const FRAMES = 4;
-const TRANSACTION = /EntityManager\.transaction\b/;
+/** Behind a Proxy, only the file names the class. */
+const TRANSACTION = /EntityManager\.transaction\b|\.transaction .*EntityManager\.[jt]s/;
 
 const usersOwn = new WeakSet<object>();
+let isCallbackStarting = false;
 
 /**
  * A manager or a query builder that was made before the adapter, or with `new`, is out of its reach. It asks the
@@ -39,19 +41,27 @@ export function startForUnrouted(
   const host = source.host();
   if (!host || source.driver.singleConnection || usersOwn.has(runner) || hasOriginalPackage(runner.connection))
     return undefined;
-  if (!TRANSACTION.test(callersOf(asked).split('\n', 2)[1] ?? '')) return undefined;
+  // A callback has that frame beneath it too.
+  const frames = callersOf(asked).split('\n', isCallbackStarting ? 2 : undefined);
+  if (!frames.some((frame) => TRANSACTION.test(frame))) return undefined;
   const opening = host.begin?.({ isolation });
   if (!opening && (host.current() ?? host.isUnderLock())) throw cannotJoin();
   return opening?.then(({ link, enter, commit, rollback }) => {
-    const manager = (): EntityManager => (enter(), managerFor(link, () => host.current() === link));
+    const manager = (): EntityManager => (enter(), noteCallback(), managerFor(link, () => host.current() === link));
     Object.defineProperty(runner, 'manager', { get: manager });
-    Object.assign(runner, { commitTransaction: commit, rollbackTransaction: rollback });
+    Object.assign(runner, { query: runnerOf(link).query, commitTransaction: commit, rollbackTransaction: rollback });
   });
 }
 
 /** Before the `transaction()` of a runner's own manager, which the stack would not tell from the one above. */
 export function noteUsersOwn(runner: object): void {
   usersOwn.add(runner);
+}
+
+/** As TypeORM's own `transaction()` is about to run its callback. */
+export function noteCallback(): void {
+  isCallbackStarting = true;
+  queueMicrotask(() => (isCallbackStarting = false));
 }
 
 function cannotJoin(): PropagationError {

@@ -5,7 +5,7 @@ import { checkStatements } from './autocommit';
 import type { Source } from './driver';
 import { HandStarted, isInTransaction, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
-import { asQueryRunner, clientOf, defaultIsolation, linkOf, type Runner } from './runner';
+import { asQueryRunner, clientOf, linkOf, type Runner } from './runner';
 import { RunnerHooks } from './runner-hooks';
 import { startForUnrouted } from './unrouted';
 
@@ -81,7 +81,8 @@ export function watchRunner(runner: Runner, source: Source): void {
     if (runner.isTransactionActive || linkOf(runner)) return hooks ? hooks.setSavepoint(send) : send();
     const routed = startForUnrouted(runner, level as Isolation | undefined, startWatched, source);
     if (routed) return routed;
-    const transaction = noteStart((level as Isolation | undefined) ?? defaultIsolation(runner.connection), false);
+    // Only a newer TypeORM applies the DataSource's level, with SQL that `watch` sees.
+    const transaction = noteStart(level as Isolation | undefined, false);
     hooks?.begin();
     transaction.starting = true;
     await send().finally(() => (transaction.starting = false));

@@ -1,8 +1,8 @@
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
-import { Barrier, describeRaces, increment, newCounter, queued, SERVERS } from '../../support/race';
+import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, throughProxy } from '../../support/race';
 import type { Stack } from '../../support/stack';
 import { dataSourceOf } from './support/own-connection';
 
@@ -70,4 +70,36 @@ describeRaces('a wait in TypeORM', { dialects: SERVERS, orm: 'typeorm', redis: f
     });
     expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['DeadlockError', 0]);
   });
+});
+
+describeRaces('a locking read outside its suspended transaction', { dialects: SERVERS, redis: false }, (stack) => {
+  it('is a deadlock if that has the row', async () => {
+    const key = await newCounter(stack);
+    const read = () => stack.query(`SELECT value FROM counter WHERE id = '${key}' FOR UPDATE`);
+    const outside = () => withTransaction({ propagation: 'NOT_SUPPORTED', waitMs: 200 }, read);
+    expect(await answerTo(withTransaction(() => stack.rows.update(key, 1).then(outside)))).to.equal('DeadlockError');
+  });
+});
+
+describeRaces("a plain lock's timeoutMs during a COMMIT", { dialects: SERVERS, redis: false }, (direct) => {
+  for (const [comes, expected] of [
+    ['soon', 'done'],
+    ['too late', 'CommitUnknownError'],
+  ]) {
+    it(`gives ${expected} if the answer comes ${comes}`, () =>
+      throughProxy(direct, async (stack, proxy) => {
+        const key = await newCounter(stack);
+        let sale!: Promise<unknown>;
+        const sell = () => increment(stack, key).then(() => void proxy.once('up', /\bCOMMIT/, 'hold'));
+        const answer = await answerTo(
+          withLock({ key, timeoutMs: 500 }, () => {
+            if (comes === 'soon') current()!.signal.addEventListener('abort', () => proxy.restore());
+            return (sale = withTransaction(sell));
+          }),
+        );
+        proxy.restore();
+        await sale;
+        expect([answer, await stack.rows.read(key)]).to.deep.equal([expected, 1]);
+      }));
+  }
 });

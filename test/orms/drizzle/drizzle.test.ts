@@ -6,6 +6,7 @@ import { withReplicas } from 'drizzle-orm/pg-core';
 import { drizzle as onPostgresJs } from 'drizzle-orm/postgres-js';
 import {
   afterCommit,
+  configure,
   detach,
   PropagationError,
   withLock,
@@ -121,16 +122,23 @@ describe('drizzleDatabase', () => {
     expect([...fresh, await value(), cache.stored.size]).to.deep.equal([1, 1, 1, 0, 1]);
   });
 
-  it('reads from the primary under a lock and in a transaction', async () => {
-    const replica = new Pool({ connectionString: stack.options.url, application_name: 'replica' });
-    const db = withReplicas(stack.db, [drizzle(replica, { schema })]);
-    drizzleDatabase(db);
-    const server = async () =>
-      (await db.select({ name: sql`current_setting('application_name')` }).from(sql`now()`))[0].name;
-    const seen = [await server(), await withLock(uniqueKey(), server), await withTransaction(server)];
-    await replica.end();
-    expect(seen).to.deep.equal(['replica', '', '']);
-  });
+  for (const alone of ['never', 'before', 'after']) {
+    it(`reads from the primary under a lock and in a transaction, if the replica is passed alone: ${alone}`, async () => {
+      const pool = new Pool({ connectionString: stack.options.url, application_name: 'replica' });
+      const replica = drizzle(pool, { schema });
+      const db = withReplicas(stack.db, [replica]);
+      const passAlone = () => configure({ name: 'reports', database: drizzleDatabase(replica) });
+      let handle = alone === 'before' ? passAlone() : undefined;
+      drizzleDatabase(db);
+      if (alone === 'after') handle = passAlone();
+      const server = async () =>
+        (await db.select({ name: sql`current_setting('application_name')` }).from(sql`now()`))[0].name;
+      const seen = [await server(), await withLock(uniqueKey(), server), await withTransaction(server)];
+      await handle?.close();
+      await pool.end();
+      expect(seen).to.deep.equal(['replica', '', '']);
+    });
+  }
 
   it('leaves a migration free to end its transaction', async () => {
     const key = uniqueKey();

@@ -4,6 +4,8 @@ import { Repository } from 'typeorm';
 import { DIALECTS, failureOf, isLocked, newDataSource, openApp, refuse, Refused, type App } from './app';
 import { Author } from './entities';
 
+const NAME_IT = "SET LOCAL application_name = 'tenant'";
+
 for (const dialect of DIALECTS) {
   describe(`a repository whose manager is older than the adapter, on ${dialect}`, () => {
     let app: App;
@@ -87,6 +89,30 @@ for (const dialect of DIALECTS) {
     it('sets a savepoint inside a transaction', async () => {
       await withLockedTransaction('key', () => add('kept').then(() => failureOf(add('undone', refuse))));
       await failureOf(withTransaction(() => add('undone with its caller').then(refuse)));
+      expect(await app.names()).to.deep.equal(['kept']);
+    });
+
+    it('joins behind a Proxy, and behind a wrapper that sends a statement', async () => {
+      const { dataSource } = app;
+      const { createQueryRunner } = dataSource;
+      dataSource.createQueryRunner = (...args) => {
+        const runner = createQueryRunner.apply(dataSource, args);
+        const { startTransaction } = runner;
+        runner.startTransaction = async () => void (await startTransaction.call(runner), await runner.query(NAME_IT));
+        return runner;
+      };
+      const read = (manager) => Promise.all([manager.count(Author), manager.query('SHOW application_name')]);
+      const seen = await withTransaction(() =>
+        app.add('uncommitted').then(() => new Proxy(early.manager, {}).transaction(read)),
+      ).finally(() => Object.assign(dataSource, { createQueryRunner }));
+      expect(seen).to.deep.equal([1, [{ application_name: 'tenant' }]]);
+    });
+
+    it('leaves alone a transaction that its callback starts by hand', async () => {
+      const runner = app.dataSource.createQueryRunner();
+      await failureOf(early.manager.transaction(() => runner.startTransaction().then(refuse)));
+      await runner.manager.insert(Author, { name: 'kept' });
+      await runner.commitTransaction().finally(() => runner.release());
       expect(await app.names()).to.deep.equal(['kept']);
     });
 

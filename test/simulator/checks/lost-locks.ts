@@ -45,8 +45,11 @@ export function* checkWorkAfterLoss(history: History, evidence: Evidence): Gener
 }
 
 /** A BEGIN is out of order if every call that it could be for relies on a lost key. */
-export function* checkBegins({ begins, calls, statements }: History): Generator<Failure> {
+export function* checkBegins({ begins, calls, statements, evictions }: History): Generator<Failure> {
   for (const { process, at } of begins) {
+    // An eviction begins a transaction of its own.
+    if (evictions.some((each) => each.process === process && each.madeAt < at && at < (each.answeredAt ?? Infinity)))
+      continue;
     const isWaiting = (work: Call | Statement, startedAt: number | undefined): boolean =>
       work.process === process && work.madeAt < at && at < (startedAt ?? work.answer?.at ?? Infinity);
     const waiting = calls.filter((call) => isWaiting(call, call.startedAt));

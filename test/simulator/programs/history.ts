@@ -115,6 +115,9 @@ export interface Eviction {
   readonly madeMs: number;
   /** Infinity if it failed. */
   answeredMs?: number;
+  /** The same two moments, in the order of events. */
+  readonly madeAt: number;
+  answeredAt?: number;
 }
 
 export class History {
