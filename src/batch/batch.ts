@@ -143,8 +143,8 @@ export class Batch {
       // A key that a member has added would block others, and later members, for the rest of the batch.
       if (!root.healthy || root.grants.late.length > 0 || root.transaction.control.committedEarly) return;
       if (this.#wroteOutside && (await this.#keepsSnapshot())) return;
-      // A call that is no member, such as a subscriber's, may have re-entered the keys.
-      if (root.calls.count > 0 || this.#grants.some(({ needed }) => needed)) return;
+      // A call that is no member, such as a subscriber's, may have re-entered the keys, or set holdAtLeastMs.
+      if (root.calls.count > 0 || this.#grants.some(({ needed, minimumHold }) => needed || minimumHold?.lasts)) return;
       // Nobody is passed over.
       if (queue.nextRequest?.tag !== this.tag) return;
       this.#memberDone = deferred();

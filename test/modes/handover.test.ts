@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { TransactionTimeoutError, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
-import { describeRaces, failureOf, newCounter, SERVERS } from '../support/race';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { answerTo } from '../support/faults/scene';
+import { describeRaces, newCounter, SERVERS } from '../support/race';
 import { uniqueKey } from '../support/stack';
 import { getsIn, hold } from './support';
 
@@ -50,10 +51,10 @@ describeRaces('a plain lock whose time runs out during a COMMIT', { dialects: ['
     );
     let committed!: Promise<unknown>;
     const sell = async () => (await stack.rows.update(key, 1), stack.query(`INSERT INTO ${slow} VALUES (1)`));
-    const first = failureOf(withLock({ key, guard: false, timeoutMs: 500 }, () => (committed = withTransaction(sell))));
+    const first = answerTo(withLock({ key, guard: false, timeoutMs: 500 }, () => (committed = withTransaction(sell))));
     const seen = await withLock({ key, guard: false }, () => stack.rows.read(key));
     await committed;
-    expect(await first).to.be.instanceOf(TransactionTimeoutError);
+    expect(await first).to.be.oneOf(['done', 'CommitUnknownError']);
     expect(seen).to.equal(1);
   });
 });

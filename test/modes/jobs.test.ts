@@ -17,6 +17,7 @@ import {
   failureOf,
   increment,
   newCounter,
+  queued,
   Refused,
   refuse,
   SERVERS,
@@ -130,6 +131,13 @@ describeRaces('guard: true on a file of SQLite', { dialects: ['sqlite'] }, () =>
 });
 
 describeRaces('holdAtLeastMs', { dialects: SERVERS }, (stack, peer) => {
+  it("keeps the batch's next call out, if a joined call sets it", async () => {
+    const key = uniqueKey();
+    const member = () => withLock({ key, holdAtLeastMs: 300 }, async () => performance.now());
+    const [first, second] = await Promise.all(await queued(key, [member, member]));
+    expect(second - first).to.be.above(200);
+  });
+
   for (const how of [{}, GUARDED]) {
     it(`keeps other processes out after the answer, even an error, with ${JSON.stringify(how)}`, async () => {
       const key = uniqueKey();

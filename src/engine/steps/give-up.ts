@@ -53,7 +53,12 @@ export function performOrGiveUp(call: Call, context: Context, joined?: Scope): P
       stops.push(grant.lost.listen(onFirstLoss));
     }
     start(() => context.run(() => call.perform())).then(
-      (outcome) => (context.end(), stop(), resolve(outcome)),
+      (outcome) => {
+        context.end();
+        if (overdue && !call.grants.every(({ committedUnder }) => committedUnder)) return giveUp(overdue);
+        stop();
+        resolve(outcome);
+      },
       (error: unknown) => (context.end(), giveUp(error)),
     );
   });

@@ -9,8 +9,13 @@ const routed = new WeakMap<object, 'primary' | 'replica'>();
 
 /** Makes a Drizzle instance on a node-postgres Pool, and all that was built from it, join the current transaction. */
 export function drizzleDatabase(db: { select: unknown; transaction: unknown }, options?: SqlDatabaseOptions): Database {
-  const { $primary = db, $replicas = [] } = Object(db) as { $primary?: unknown; $replicas?: unknown[] };
-  const [primary, ...replicas] = [$primary, ...$replicas].map(sessionOf) as [Session, ...Session[]];
+  const { $primary, $replicas } = Object(db) as { $primary?: unknown; $replicas?: unknown[] };
+  if ($primary && !$replicas) {
+    throw new TypeError(
+      'This version of drizzle-orm hides the replicas of withReplicas(), so a locked read could go to one. Install 0.45.',
+    );
+  }
+  const [primary, ...replicas] = [$primary ?? db, ...($replicas ?? [])].map(sessionOf) as [Session, ...Session[]];
   const [adapter] = pgAdapter('drizzleDatabase', primary.client, options);
   const { router } = adapter;
   const freshSource = (): Session['client'] | undefined => (router.needsFreshReads() ? primary.client : undefined);

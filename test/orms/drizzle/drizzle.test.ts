@@ -140,6 +140,11 @@ describe('drizzleDatabase', () => {
     });
   }
 
+  it('refuses the withReplicas() of a version that hides its replicas', () => {
+    const older = { ...withReplicas(stack.db, [stack.db]), $replicas: undefined };
+    expect(() => drizzleDatabase(older)).to.throw(TypeError, /hides the replicas/);
+  });
+
   it('leaves a migration free to end its transaction', async () => {
     const key = uniqueKey();
     const migration = { sql: [`BEGIN; INSERT INTO counter VALUES ('${key}', 0); COMMIT`], folderMillis: 1, hash: key };
