@@ -34,7 +34,13 @@ export function detach<T>(work: () => T): T {
   return inUse.run(false, work);
 }
 
-/** Like `runWithValue`, for the rest of an async function that has just resumed. Only Node's own storage can do that. */
+/**
+ * Like `runWithValue`, for the rest of an async function that has just resumed. Ask for it before that function awaits.
+ * Only Node's own storage can do it.
+ */
 export function entering(): ((value: unknown) => void) | undefined {
-  return inUse instanceof AsyncLocalStorage ? inUse.enterWith.bind(inUse) : undefined;
+  if (!(inUse instanceof AsyncLocalStorage)) return undefined;
+  // Before its first use, Node 20 and 22 follow no promise, and would leave the value to all code that resumes.
+  inUse.run(false, () => undefined);
+  return inUse.enterWith.bind(inUse);
 }

@@ -1,6 +1,9 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { expect } from 'chai';
 import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { Repository } from 'typeorm';
+import { databaseUrl } from '../../support/stack';
 import { DIALECTS, failureOf, isLocked, newDataSource, openApp, refuse, Refused, type App } from './app';
 import { Author } from './entities';
 
@@ -123,3 +126,9 @@ for (const dialect of DIALECTS) {
     });
   });
 }
+
+it("keeps other code out of such a manager's transaction, also if that is the first call of its process", async () => {
+  const args = ['-r', require.resolve('../../support/register.cjs'), require.resolve('./first-call')];
+  const { stdout } = await promisify(execFile)(process.execPath, [...args, await databaseUrl('postgres')]);
+  expect(JSON.parse(stdout)).to.deep.equal({ inside: true, beside: false });
+});

@@ -43,9 +43,8 @@ class Checkout {
       runAhead: (sql: string) => this.request([sql]),
       codeOf,
       sessionId: socket.session.id,
-      // The model has no session outside the pools that could write, so the server has none to spare for that.
-      askOutside: async (sql: string, done?: AbortSignal) =>
-        sql.includes(TABLE) ? undefined : socket.askOutside(sql, done),
+      askOutside: (sql: string, done: AbortSignal) =>
+        sql.includes(TABLE) ? socket.writeOutside(sql, done) : socket.askOutside(sql, done),
       runOutside: socket.runOutside.bind(socket),
     };
     this.control = new database.engine.controls[dialect](channel, database.hints);

@@ -28,6 +28,7 @@ export class Socket implements Client {
   readonly #latency: () => number;
   #lastArrival = 0;
   #lastReply = 0;
+  #opened = 0;
 
   constructor(
     private readonly server: Server,
@@ -61,6 +62,13 @@ export class Socket implements Client {
       if (done?.aborted === false) done.addEventListener('abort', this.#openOutside(sql).end);
       return { rows: this.#describe(sql), sessionId: 0 };
     });
+  }
+
+  /** A statement about the table of results, which needs a whole session. */
+  writeOutside(sql: string, done: AbortSignal): Promise<Result> {
+    const other = new Socket(this.server, this.process, 100_000 * ++this.#opened + this.session.id);
+    done.addEventListener('abort', () => other.destroy());
+    return other.request([sql]);
   }
 
   /** A statement that sleeps, until its time is up or its session is ended. */

@@ -53,8 +53,9 @@ export function placeCall(call: Call, toldOfEnd: boolean): void {
     call.scope = { call, parent: undefined, transaction: call.transaction };
     return;
   }
-  // A lock alone does not join a transaction that has been given up on.
-  const open = call.step.api === 'withLock' && toldOfEnd ? undefined : openTransaction(call.caller);
+  // A lock alone does not join a transaction that has been given up on, or whose method has thrown.
+  const hasFailed = toldOfEnd || around?.transaction?.owner.methodEnd?.failed;
+  const open = call.step.api === 'withLock' && hasFailed ? undefined : openTransaction(call.caller);
   call.transaction = open && open.busy > open.waiting ? open : undefined;
   // A joined call that fails dooms its transaction, so like a savepoint it never leaves its work behind.
   call.scope = propagation === 'SUPPORTS' ? around : { call, parent: around, transaction: call.transaction };
