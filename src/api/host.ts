@@ -30,7 +30,8 @@ export function hostFor(configuration: Configuration): DatabaseHost {
     checksStatements() {
       const context = Context.current();
       if (!context) return false;
-      return context.relied.length > 0 || context.keepers(resource).length > 0 || context.refusal() !== undefined;
+      if (context.relied.length > 0 || context.refusal()) return true;
+      return context.keepers(resource).length > 0 || context.locksRowsIn(configuration.database);
     },
     autocommit: (statement) => autocommit(configuration, statement),
     detach: (work) => (Context.current() ? detach(work) : work()),

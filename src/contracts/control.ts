@@ -104,8 +104,9 @@ export interface TransactionControl {
   /**
    * Whether the other's statement waits for a lock of this transaction, even behind other waiters. Where a pooler
    * hides the sessions, the other's transaction is known by its age. It must leave this one as it was.
+   * `outside`: a stream has this connection, so it must ask on another.
    */
-  blocks?(other: TransactionControl, minAgeMs: number, maxAgeMs: number): Promise<boolean>;
+  blocks?(other: TransactionControl, minAgeMs: number, maxAgeMs: number, from?: 'outside'): Promise<boolean>;
   /**
    * The one that is called while another goes unanswered. It asks, on a connection outside the pool, whether the session
    * has ended or lost the key's guard: false if the server cannot tell. No answer before `done` counts as true.

@@ -39,9 +39,10 @@ function mayWaitForItself<T>(
   statement: AutocommitStatement<T>,
 ): boolean {
   if (database.singleConnection) return false;
+  const keepsConnections = context.keepers(database.resource).length > 0;
+  if (keepsConnections && pool.mayBeFull) return true;
   return (
-    context.keepers(database.resource).length > 0 &&
-    (pool.mayBeFull || statement.writes() || Boolean(statement.locksRows?.()))
+    (keepsConnections || context.locksRowsIn(database)) && (statement.writes() || Boolean(statement.locksRows?.()))
   );
 }
 

@@ -1,5 +1,6 @@
-import type { ForeignTransaction } from '../contracts/database';
+import type { Database, ForeignTransaction } from '../contracts/database';
 import type { Grant } from '../locks/grant';
+import { isSameDatabase } from '../locks/guard';
 import { NO_GRANTS } from '../locks/reliance';
 import { Signal } from '../support/signal';
 import type { CallPlan } from './plan';
@@ -199,6 +200,14 @@ export class Context {
       .map(({ transaction }) => transaction)
       .filter(({ open, state }) => open || state === 'failed');
     return [...new Set([...unended, ...this.awaitedBy()])].filter(({ database }) => database.resource === resource);
+  }
+
+  /** Whether an open transaction of the chain may have locked rows of the database, through whatever resource. */
+  locksRowsIn(database: Database): boolean {
+    // Some tell who they are only in their first transaction.
+    const mayBeSame = (other: Database): boolean =>
+      isSameDatabase(other, database) || (database.identity === null && Boolean(other.identity));
+    return !database.singleConnection && this.transactions().some(({ transaction }) => mayBeSame(transaction.database));
   }
 
   /** For stray work: the open transactions that its call had left before it ended. They do not wait for this work. */

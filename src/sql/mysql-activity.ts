@@ -1,4 +1,5 @@
 // What MySQL and MariaDB tell of their sessions.
+import { channelOutside } from './ask';
 import { waitsBehind } from './lock-waits';
 import type { SqlChannel } from './sql-channel';
 
@@ -10,9 +11,10 @@ const MARIADB_WAITS = findWaits('information_schema.innodb_lock_waits', 'trx_id'
 const MYSQL_WAITS = findWaits('performance_schema.data_lock_waits', 'engine_transaction_id');
 
 /** Rejects for a user without the PROCESS privilege, and then `innodb_lock_wait_timeout` ends the wait. */
-export async function isBlocking(sql: SqlChannel, waiter: number | undefined): Promise<boolean> {
-  const { rows } = await sql.run([MARIADB_WAITS]).catch(() => sql.run([MYSQL_WAITS]));
-  return waitsBehind([rows[0]?.pid], rows).some((row) => Number(row.waiter) === waiter);
+export async function isBlocking(sql: SqlChannel, waiter: number | undefined, from?: 'outside'): Promise<boolean> {
+  const channel = from ? channelOutside(sql) : sql;
+  const { rows } = await channel.run([MARIADB_WAITS]).catch(() => channel.run([MYSQL_WAITS]));
+  return waitsBehind([from ? sql.sessionId : rows[0]?.pid], rows).some((row) => Number(row.waiter) === waiter);
 }
 
 /** A user needs no privilege to see its own sessions. */

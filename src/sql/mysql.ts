@@ -129,8 +129,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return this.guards.keepOnly(kept);
   }
 
-  blocks(other: TransactionControl): Promise<boolean> {
-    return isBlocking(this.sql, StandardControl.sessionIdOf(other));
+  blocks(other: TransactionControl, _minAgeMs: number, _maxAgeMs: number, from?: 'outside'): Promise<boolean> {
+    return isBlocking(this.sql, StandardControl.sessionIdOf(other), from);
   }
 
   sessionEnded(_key: string, done: AbortSignal): Promise<boolean> {

@@ -47,12 +47,14 @@ export async function isBlocking(
   waiter: number | undefined,
   minAgeMs: number,
   maxAgeMs: number,
+  from?: 'outside',
 ): Promise<boolean> {
   const askedAt = performance.now();
-  const own = await askInside(sql);
+  const own = from ? undefined : await askInside(sql);
   const answer = own ?? (await askOutside(sql));
   const { rows } = answer;
   if (isDirect(answer)) return waitsBehind([sql.sessionId], rows).some((row) => Number(row.waiter) === waiter);
+  if (from) return false;
   const aborted = rows.filter(({ state }) => state === IDLE_AFTER_ERROR).map(({ blocker }) => blocker);
   const oldestMs = maxAgeMs + performance.now() - askedAt + AGE_SLACK_MS;
   const ages = waitsBehind(own ? [rows[0]?.pid] : aborted, rows).map((row) => Number(row.age_ms));

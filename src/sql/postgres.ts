@@ -143,8 +143,8 @@ export class PostgresControl extends StandardControl implements TransactionContr
     this.ended();
   }
 
-  blocks(other: TransactionControl, minAgeMs: number, maxAgeMs: number): Promise<boolean> {
-    return isBlocking(this.sql, StandardControl.sessionIdOf(other), minAgeMs, maxAgeMs);
+  blocks(other: TransactionControl, minAgeMs: number, maxAgeMs: number, from?: 'outside'): Promise<boolean> {
+    return isBlocking(this.sql, StandardControl.sessionIdOf(other), minAgeMs, maxAgeMs, from);
   }
 
   sessionEnded(key: string, done: AbortSignal): Promise<boolean> {

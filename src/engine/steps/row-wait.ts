@@ -74,12 +74,13 @@ export class RowWaitWatch {
   async #isBlockedBy(waiter: Transaction, holder: Transaction): Promise<boolean | undefined> {
     const { session, control, connection, touched, state } = holder;
     const { call } = this;
-    if (!touched || state !== 'open' || connection.streaming || session.idleMs < call.selfWaitMs) return false;
-    if (session.mutex.locked) return false;
+    if (!touched || state !== 'open' || session.idleMs < call.selfWaitMs) return false;
     const now = performance.now();
-    const ask = async (): Promise<boolean | undefined> =>
-      control.blocks?.(waiter.control, now - this.#stuckSince, now - Math.min(call.startedAt, waiter.startedAt));
-    return session.mutex.run(() => session.send(ask)).catch(() => false);
+    const maxAgeMs = now - Math.min(call.startedAt, waiter.startedAt);
+    const ask = async (from?: 'outside'): Promise<boolean | undefined> =>
+      control.blocks?.(waiter.control, now - this.#stuckSince, maxAgeMs, from);
+    if (connection.streaming) return ask('outside').catch(() => false);
+    return !session.mutex.locked && session.mutex.run(() => session.send(ask)).catch(() => false);
   }
 
   #giveUp(): void {

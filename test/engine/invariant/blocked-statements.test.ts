@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { configure, current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, throughProxy } from '../../support/race';
@@ -59,6 +59,18 @@ describeRaces('a wait in TypeORM', { dialects: SERVERS, orm: 'typeorm', redis: f
     ]);
   });
 
+  it('for the row of a parent that reads a stream is a deadlock', async () => {
+    const key = await newCounter(stack);
+    const many = 'WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900) SELECT i FROM n';
+    const call = withLockedTransaction(key, async () => {
+      await stack.rows.update(key, 1);
+      for await (const row of await dataSourceOf(stack).manager.queryRunner!.stream(many)) {
+        if (row) await withTransaction({ ...NEW, waitMs: 200 }, () => stack.rows.update(key, 2));
+      }
+    });
+    expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['DeadlockError', 0]);
+  });
+
   it("for a child's own row, through its parent's manager, is a deadlock", async () => {
     const key = await newCounter(stack);
     const call = withLockedTransaction(key, () => {
@@ -103,3 +115,21 @@ describeRaces("a plain lock's timeoutMs during a COMMIT", { dialects: SERVERS, r
       }));
   }
 });
+
+describeRaces(
+  "a wait for a parent's row",
+  { dialects: SERVERS, redis: false, options: () => ({ defaults: { waitMs: 200 } }) },
+  (stack) => {
+    it('is a deadlock in a statement of another configuration', async () => {
+      const { dialect, url, orm, defaults } = stack.options;
+      const second = await require(`../../support/backends/${orm}`).open({ dialect, url, poolSize: 2, guard: true });
+      const handle = configure({ name: 'second', database: second.database, defaults });
+      const key = await newCounter(stack);
+      const answer = await answerTo(
+        withTransaction(() => stack.rows.update(key, 1).then(() => second.rows.update(key, 2))),
+      );
+      await handle.close().then(() => second.close());
+      expect([answer, await stack.rows.read(key)]).to.deep.equal(['DeadlockError', 0]);
+    });
+  },
+);
