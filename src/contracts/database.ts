@@ -192,6 +192,8 @@ export interface TransactionLink {
   ): Promise<T>;
   /** Whether any code in it has relied on a key. */
   hasKeys?(): boolean;
+  /** Whether it is open, and keeps every key that the calling code relies on. */
+  keepsCallersKeys?(): boolean;
   /** Where several calls share the transaction, as in a batch: an object that stands for the calling code's. */
   member?(): object | undefined;
   /** The connection has broken. */

@@ -84,6 +84,12 @@ export class Gate implements TransactionLink {
     return this.#root.transaction.relied.length > 0;
   }
 
+  keepsCallersKeys(): boolean {
+    const { transaction, grants } = this.#root;
+    const relied = Context.current()?.reliedWithin(transaction) ?? NO_GRANTS;
+    return transaction.open && relied.every((grant) => grants.outlastedBy(grant));
+  }
+
   member(): Scope | undefined {
     const { outermost } = this.scope;
     return outermost === this.#root ? undefined : outermost;

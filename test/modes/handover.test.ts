@@ -54,7 +54,7 @@ describeRaces('a plain lock whose time runs out during a COMMIT', { dialects: ['
     const first = answerTo(withLock({ key, guard: false, timeoutMs: 500 }, () => (committed = withTransaction(sell))));
     const seen = await withLock({ key, guard: false }, () => stack.rows.read(key));
     await committed;
-    expect(await first).to.be.oneOf(['done', 'CommitUnknownError']);
+    expect(await first).to.be.oneOf(['TransactionTimeoutError', 'CommitUnknownError']);
     expect(seen).to.equal(1);
   });
 });

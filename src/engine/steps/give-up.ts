@@ -53,12 +53,8 @@ export function performOrGiveUp(call: Call, context: Context, joined?: Scope): P
       stops.push(grant.lost.listen(onFirstLoss));
     }
     start(() => context.run(() => call.perform())).then(
-      (outcome) => {
-        context.end();
-        if (overdue && !call.grants.every(({ committedUnder }) => committedUnder)) return giveUp(overdue);
-        stop();
-        resolve(outcome);
-      },
+      // A method that returns after its time may have stopped half-way.
+      (outcome) => (context.end(), overdue ? giveUp(overdue) : (stop(), resolve(outcome))),
       (error: unknown) => (context.end(), giveUp(error)),
     );
   });

@@ -27,7 +27,7 @@ export function awaitKeyTurn(request: CallRequest, within: Grant): Grant | Promi
 
 async function unlessStandstill(turn: Promise<Grant>, call: Call, holder: () => Scope | undefined): Promise<Grant> {
   const limitMs = Math.max(call.selfWaitMs, UNPROVEN_JAM_MS);
-  for (let leftMs = limitMs; leftMs > 0; leftMs = limitMs - (holder()?.transaction.session.idleMs ?? 0)) {
+  for (let leftMs = limitMs; leftMs > 0; leftMs = limitMs - (await idleMsOf(holder(), limitMs))) {
     if (await settlesWithin(turn, leftMs)) return turn;
   }
   turn.then((grant) => grant.close(), ignore);
@@ -35,4 +35,11 @@ async function unlessStandstill(turn: Promise<Grant>, call: Call, holder: () => 
     `${call.plan.method} waits for a parallel savepoint or transaction, which has sent no statement for ${limitMs} ms. ` +
       'Do not let one await another, as through a cached promise. If that one is only slow, raise waitMs.',
   );
+}
+
+/** A stream, or a statement on the driver's own connection, is not counted as a use of the session. */
+async function idleMsOf(holder: Scope | undefined, limitMs: number): Promise<number> {
+  if (!holder || holder.transaction.connection.streaming) return 0;
+  const { session, control } = holder.transaction;
+  return session.idleMs >= limitMs && (await control.isRunning?.().catch(ignore)) ? 0 : session.idleMs;
 }

@@ -2,6 +2,7 @@ import type { DataSource, QueryRunner } from 'typeorm';
 import { asTemporary, temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { runPlainly } from './persistence';
+import { linkOf } from './runner';
 import { lent } from './unrouted';
 
 interface Builder {
@@ -32,9 +33,13 @@ function callOriginal(builder: Builder, name: string, args: unknown[]): unknown 
   return (builder.constructor.prototype as Record<string, Method | undefined>)[name]?.apply(builder, args);
 }
 
-/** For a builder that is made in a transaction, and may outlive it. Under a lock it joins the current one, if any. */
+/** For a builder that is made in a transaction. Under a key that this does not keep, it joins the current one, if any. */
 export function followingLocks(madeWith: QueryRunner, locked: () => QueryRunner | undefined): QueryRunner {
-  return new Proxy(madeWith, { get: (runner, name) => Reflect.get(locked() ?? runner, name) });
+  const inCharge = (): QueryRunner => {
+    const current = locked() ?? madeWith;
+    return current === madeWith || linkOf(madeWith)?.keepsCallersKeys?.() ? madeWith : current;
+  };
+  return new Proxy(madeWith, { get: (_runner, name) => Reflect.get(inCharge(), name) });
 }
 
 /**

@@ -6,6 +6,8 @@ import { SENDING } from './driver-connection';
 
 type Method = (...args: unknown[]) => unknown;
 
+type Prepared = Record<'execute' | 'close', Method>;
+
 type Query = { text?: string; sql?: string; submit?: unknown; callback?: unknown };
 
 export interface DriverGate {
@@ -22,6 +24,7 @@ export function behindGate(client: object, gate: DriverGate): object {
   const sender = new Sender(gate, isMysql);
   const get = (target: object, name: string | symbol): unknown => {
     const value: unknown = Reflect.get(target, name);
+    if (name === 'unprepare') sender.flush();
     if (typeof value !== 'function' || !SENDING.includes(name as string)) return value;
     return (...args: unknown[]): unknown => {
       const { text, sql = text ?? UNKNOWN_SQL, submit, callback } = Object(args[0]) as Query;
@@ -35,12 +38,15 @@ export function behindGate(client: object, gate: DriverGate): object {
 
 /** The statement that mysql2 hands to the callback has the real connection. */
 function preparing(sender: Sender, sql: string, prepare: Method): Method {
-  const gated = (prepared: { execute: Method }): unknown => {
+  const gated = (prepared: Prepared): unknown => {
     const execute: Method = (...args) => sender.send(sql, prepared.execute.bind(prepared), args, false);
-    return Object.create(prepared, { execute: { value: execute } });
+    return Object.create(prepared, {
+      execute: { value: execute },
+      close: { value: () => (sender.flush(), prepared.close()) },
+    });
   };
   return (query, done) =>
-    prepare(query, (error: unknown, prepared?: { execute: Method }) =>
+    prepare(query, (error: unknown, prepared?: Prepared) =>
       (done as Method | undefined)?.(error, prepared && gated(prepared)),
     );
 }
@@ -59,14 +65,20 @@ class Sender {
     const { gate } = this;
     const callback = args.at(-1);
     if (typeof callback === 'function') {
-      return this.#withCallback(sql, (answered) => send(...args.slice(0, -1), answered), callback as Method);
+      // The caller may reuse its values before the statement has its turn.
+      const given = args.slice(0, -1).map((each) => (this.takesTurns ? copyOf(each) : each));
+      return this.#withCallback(sql, (answered) => send(...given, answered), callback as Method);
     }
-    // A stream cannot wait, and must not overtake.
-    for (const sendNow of this.#waiting) sendNow();
+    this.flush();
     if (!givesPromise) return (gate.admit(sql, false), send(...args));
     const answer = (): Promise<unknown> =>
       (send(...args) as Promise<unknown>).catch((error: unknown) => (gate.failed(error), Promise.reject(error)));
     return start(() => (gate.admit(sql, true), answer()));
+  }
+
+  /** Before what cannot wait and must not overtake, such as a stream. */
+  flush(): void {
+    for (const sendNow of this.#waiting) sendNow();
   }
 
   #withCallback(sql: string, send: (answered: Method) => unknown, callback: Method): unknown {
@@ -92,4 +104,11 @@ class Sender {
     (this.takesTurns ? gate.inTurn(sendNow).catch(sendNow) : sendNow()).catch(ignore);
     return query;
   }
+}
+
+/** Of arrays and plain objects, at any depth. */
+function copyOf(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(copyOf);
+  if (!value || Object.getPrototypeOf(value) !== Object.prototype) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, copyOf(each)]));
 }

@@ -24,7 +24,12 @@ describe('a call that awaits a parallel one, which waits for its turn', () => {
     });
   }
 
-  it('ends in DeadlockError, and frees its key', async () => {
+  function besideSlowStatement(): Promise<unknown> {
+    const sleep = async (manager) => (await manager.queryRunner.connect()).query('SELECT pg_sleep(32)');
+    return withTransaction(() => Promise.all([stack.transaction(sleep as never), stack.transaction(async () => {})]));
+  }
+
+  it('ends in DeadlockError and frees its key, unless a statement is running', async () => {
     const run = async (call: (key: string) => Promise<unknown>) => {
       const key = await newCounter(stack);
       const answer = await answerTo(call(key));
@@ -32,6 +37,7 @@ describe('a call that awaits a parallel one, which waits for its turn', () => {
       expect([answer, await stack.rows.read(key)], call.name).to.deep.equal(['DeadlockError', 1]);
     };
     // Each takes 30 s.
-    await Promise.all([inSavepoints, inSave].map(run));
+    const [merelySlow] = await Promise.all([answerTo(besideSlowStatement()), ...[inSavepoints, inSave].map(run)]);
+    expect(merelySlow).to.equal('done');
   }).timeout(60_000);
 });

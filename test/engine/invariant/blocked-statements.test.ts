@@ -95,7 +95,7 @@ describeRaces('a locking read outside its suspended transaction', { dialects: SE
 
 describeRaces("a plain lock's timeoutMs during a COMMIT", { dialects: SERVERS, redis: false }, (direct) => {
   for (const [comes, expected] of [
-    ['soon', 'done'],
+    ['soon', 'TransactionTimeoutError'],
     ['too late', 'CommitUnknownError'],
   ]) {
     it(`gives ${expected} if the answer comes ${comes}`, () =>
@@ -109,9 +109,10 @@ describeRaces("a plain lock's timeoutMs during a COMMIT", { dialects: SERVERS, r
             return (sale = withTransaction(sell));
           }),
         );
+        const storedByThen = await direct.rows.read(key);
         proxy.restore();
         await sale;
-        expect([answer, await stack.rows.read(key)]).to.deep.equal([expected, 1]);
+        expect([answer, storedByThen]).to.deep.equal([expected, comes === 'soon' ? 1 : 0]);
       }));
   }
 });

@@ -27,6 +27,19 @@ describeRaces(TITLE, { dialects: ['mariadb', 'mysql'], orm: 'typeorm', redis: fa
     });
   }
 
+  it('keeps the values that it was given, and its prepared statement', async () => {
+    const key = await newCounter(stack);
+    const add = `UPDATE counter SET value = value + ? WHERE id = '${key}'`;
+    await withLockedTransaction(key, async () => {
+      const driver = (await connect()).promise();
+      const prepared = await driver.prepare(add);
+      const values = [0];
+      const sent = [1, 10, 100].map((amount) => ((values[0] = amount), driver.query(add, values)));
+      await Promise.all([...sent, prepared.execute([1000]), prepared.close()]);
+    });
+    expect(await stack.rows.read(key)).to.equal(1111);
+  });
+
   it('is not overtaken by a stream', async () => {
     const key = await newCounter(stack);
     const seen = await withLockedTransaction(key, async () => {

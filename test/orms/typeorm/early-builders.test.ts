@@ -60,6 +60,15 @@ describeRaces(
   'a query builder of another open transaction',
   { orm: 'typeorm', dialects: SERVERS, redis: false },
   (stack) => {
+    it('stays in that one if it has the key', async () => {
+      const key = await newCounter(stack);
+      const call = withLockedTransaction(key, async () => {
+        const early = dataSourceOf(stack).createQueryBuilder().update(Counter).set({ value: 9 }).where({ id: key });
+        await withTransaction({ propagation: 'REQUIRES_NEW' }, () => early.execute()).then(refuse);
+      });
+      expect([(await failureOf(call)).constructor.name, await stack.rows.read(key)]).to.deep.equal(['Refused', 0]);
+    });
+
     it('sees what an earlier call in a locked transaction has written', async () => {
       const key = await newCounter(stack);
       await withTransaction(() => {
