@@ -8,12 +8,13 @@ export type Direction = 'up' | 'down';
  * - `pass`: nothing; the rule only tells that it was seen.
  * - `drop`: it vanishes, and later chunks pass.
  * - `hold`: it waits for `restore()`, with all that follows in that direction on its connection.
+ * - `hold-after`: it arrives, and all that follows it waits.
  * - `cut-before`: the connection is reset, and the chunk never arrives.
  * - `cut-after`: the chunk arrives, but its sender is reset and hears no answer.
  * - `cut-and-hold`: its sender is reset, and the chunk arrives at `restore()`.
  * - a buffer: it arrives in the chunk's place.
  */
-export type Action = 'pass' | 'drop' | 'hold' | 'cut-before' | 'cut-after' | 'cut-and-hold' | Buffer;
+export type Action = 'pass' | 'drop' | 'hold' | 'hold-after' | 'cut-before' | 'cut-after' | 'cut-and-hold' | Buffer;
 
 export interface Proxy {
   /** The server's URL, with the proxy's address in it. */
@@ -93,6 +94,7 @@ export async function startProxy(url: string): Promise<Proxy> {
     if (rule.action === 'hold' || rule.action === 'cut-and-hold') lane.held ??= [];
     if (Buffer.isBuffer(rule.action)) forward(lane, rule.action);
     else if (rule.action !== 'drop' && rule.action !== 'cut-before') forward(lane, chunk);
+    if (rule.action === 'hold-after') lane.held ??= [];
     // The receiver of a `cut-after` sees an orderly end, since a reset could overtake the chunk.
     if (typeof rule.action === 'string' && rule.action.startsWith('cut-')) sever(lane.from);
     rule.fired(text);

@@ -1,4 +1,4 @@
-import { errorMonitor } from 'node:events';
+import { errorMonitor, type EventEmitter } from 'node:events';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import type { Mark, TransactionLink } from '../../contracts/database';
 import { PropagationError } from '../../errors';
@@ -93,9 +93,10 @@ export function gatedMethods(
   const openStream = async (args: Parameters<Runner['stream']>): ReturnType<Runner['stream']> => {
     const rows = await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args)));
     work.noteUnheard(args[0]);
-    return work
-      .addStream(emitUnderReadersLock(rows, source.host))
-      .on(errorMonitor, (error) => link.failedLate?.(error));
+    const failedLate = (error: unknown): void => link.failedLate?.(error);
+    // A stream of pg hears of an error only when it next asks for rows, even of the one that ends its session.
+    (rows as { cursor?: EventEmitter }).cursor?.on(errorMonitor, failedLate);
+    return work.addStream(emitUnderReadersLock(rows, source.host)).on(errorMonitor, failedLate);
   };
   const noteEnd = (sent: Promise<void>): Promise<void> => sent.finally(() => work.afterwards?.noteIfEnded());
   return {

@@ -1,9 +1,11 @@
+import { once } from 'node:events';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction } from 'locked-transactional';
+import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
-import { describeRaces, increment } from '../../support/race';
+import { describeRaces, increment, incrementIn, newCounter, throughProxy } from '../../support/race';
 import { asVictim, LOCK_ALL } from './support/deadlock';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
+import { NEW, prepareSale } from './support/scene';
 
 describeRaces(
   'a deadlock whose error nobody hears',
@@ -46,3 +48,30 @@ describeRaces(
     });
   },
 );
+
+describeRaces('the end of a session', { dialects: ['postgres'], orm: 'typeorm', redis: false }, (direct, peer) => {
+  // The server frees the guards after its last message, and closes the socket only later.
+  it('is heard behind a stream that is not asking for rows', () =>
+    throughProxy(direct, async (stack, proxy) => {
+      const key = await newCounter(stack);
+      let child: string | undefined;
+      const parent = async () => {
+        const sell = await prepareSale(stack, key);
+        const [{ id }] = await stack.query('SELECT pg_backend_pid() AS id');
+        const rows = await dataSourceOf(stack).manager.queryRunner!.stream('SELECT generate_series(1, 1000)');
+        await once(
+          rows.on('error', () => {}),
+          'readable',
+        );
+        const lastMessage = proxy.once('down', /57P01/, 'hold-after');
+        await Promise.all([detach(() => direct.query(`SELECT pg_terminate_backend(${id})`)), lastMessage]);
+        await incrementIn(peer, key);
+        child = await answerTo(withTransaction(NEW, sell));
+        proxy.restore();
+      };
+      let method!: Promise<void>;
+      const answer = await answerTo(withLockedTransaction(key, () => (method = parent())));
+      await method;
+      expect([answer, child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 'LockLostError', 1]);
+    }));
+});
