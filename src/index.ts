@@ -33,6 +33,8 @@ export type {
   Isolation,
   TransactionControl,
 } from './contracts/control';
-export type { Completion, Connection, Database, DatabaseHost, TransactionLink } from './contracts/database';
+export type { Completion, Connection, TransactionLink } from './contracts/connection';
+export type { Database } from './contracts/database';
+export type { DatabaseHost } from './contracts/host';
 export { detach } from './api/detach';
 export { schemaSql } from './sql/schema';

@@ -1,4 +1,4 @@
-import type { Completion } from '../contracts/database';
+import type { Completion } from '../contracts/connection';
 import { configurations, DEFAULT_NAME } from '../engine/configuration';
 import { Context } from '../engine/context';
 import { detach } from '../engine/storage';

@@ -1,4 +1,5 @@
-import type { DatabaseHost, NativeTransactionOptions, TransactionLink } from '../contracts/database';
+import type { TransactionLink } from '../contracts/connection';
+import type { DatabaseHost, NativeTransactionOptions } from '../contracts/host';
 import { adopt } from '../engine/adopt';
 import { autocommit } from '../engine/autocommit';
 import { BUILT_IN_SETTINGS, type Configuration } from '../engine/configuration';

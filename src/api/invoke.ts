@@ -1,5 +1,6 @@
 import { batches } from '../batch/provider';
-import type { Database, TransactionLink } from '../contracts/database';
+import type { TransactionLink } from '../contracts/connection';
+import type { Database } from '../contracts/database';
 import { configurationNamed, DEFAULT_NAME } from '../engine/configuration';
 import { NO_KEYS, type CallPlan } from '../engine/plan';
 import { realTransactions } from '../engine/provider';

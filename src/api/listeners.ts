@@ -1,5 +1,5 @@
 // The code that an ORM runs for a transaction, and waits for: subscribers, and the callback of its own transactions.
-import type { Listeners } from '../contracts/database';
+import type { Listeners } from '../contracts/host';
 import { Call } from '../engine/call';
 import { Context } from '../engine/context';
 import type { Gate } from '../engine/gate';

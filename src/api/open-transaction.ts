@@ -1,4 +1,4 @@
-import type { DatabaseHost, NativeTransactionOptions, OpenTransaction } from '../contracts/database';
+import type { DatabaseHost, NativeTransactionOptions, OpenTransaction } from '../contracts/host';
 import { Context } from '../engine/context';
 import { entering } from '../engine/storage';
 import { deferred, ignore } from '../support/promises';

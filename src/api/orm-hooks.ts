@@ -1,4 +1,5 @@
-import type { Completion, OrmHooks } from '../contracts/database';
+import type { Completion } from '../contracts/connection';
+import type { OrmHooks } from '../contracts/host';
 import type { Call } from '../engine/call';
 import { Context } from '../engine/context';
 import { Hooks, runAfterHook, type Hook, type HookKind, type HookScope } from '../engine/transaction/hooks';

@@ -1,4 +1,5 @@
-import type { AdoptedTransaction, Connection } from '../contracts/database';
+import type { Connection } from '../contracts/connection';
+import type { AdoptedTransaction } from '../contracts/host';
 import { PropagationError } from '../errors';
 import { NO_GRANTS } from '../locks/reliance';
 import { failure, ignore, unwrap, type Outcome } from '../support/promises';

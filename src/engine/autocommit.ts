@@ -1,4 +1,5 @@
-import type { AutocommitStatement, TransactionLink } from '../contracts/database';
+import type { TransactionLink } from '../contracts/connection';
+import type { AutocommitStatement } from '../contracts/host';
 import type { Grant } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
 import { deferred, type Wait } from '../support/promises';

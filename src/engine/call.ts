@@ -1,4 +1,4 @@
-import type { ForeignTransaction } from '../contracts/database';
+import type { ForeignTransaction } from '../contracts/host';
 import { Budget } from '../locks/budget';
 import type { Grant } from '../locks/grant';
 import { closeAll } from '../locks/grants';

@@ -1,4 +1,5 @@
-import type { Database, ForeignTransaction } from '../contracts/database';
+import type { Database } from '../contracts/database';
+import type { ForeignTransaction } from '../contracts/host';
 import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { NO_GRANTS } from '../locks/reliance';

@@ -1,4 +1,4 @@
-import type { Completion, Connection, Mark, TransactionLink } from '../contracts/database';
+import type { Completion, Connection, Mark, TransactionLink } from '../contracts/connection';
 import { PropagationError } from '../errors';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';

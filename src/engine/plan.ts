@@ -1,4 +1,4 @@
-import type { TransactionLink } from '../contracts/database';
+import type { TransactionLink } from '../contracts/connection';
 import type { BusyError, Defaults, Propagation, ResultCodec } from '../contracts/options';
 import { EXCLUSIVE, type LockMode } from '../locks/mode';
 import type { Outcome } from '../support/promises';

@@ -1,5 +1,6 @@
+import type { Connection } from '../contracts/connection';
 import type { TransactionControl } from '../contracts/control';
-import type { Connection, Database } from '../contracts/database';
+import type { Database } from '../contracts/database';
 import { Timer } from '../support/clock';
 import { DEADLOCK_CHECK_MS, UNPROVEN_JAM_MS } from '../support/limits';
 import { LinkedList, type Linked } from '../support/linked-list';

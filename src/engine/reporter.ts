@@ -1,4 +1,4 @@
-import type { Completion } from '../contracts/database';
+import type { Completion } from '../contracts/connection';
 import { isHeard, publish, warn, type EventDetails, type LockEvent } from '../events';
 import type { Budget } from '../locks/budget';
 import type { Grant } from '../locks/grant';

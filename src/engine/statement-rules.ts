@@ -1,5 +1,6 @@
 // A grant that stands is not enough: a write must commit within it, and a read must see all work done before it.
-import type { Database, ForeignTransaction, Snapshot } from '../contracts/database';
+import type { Database } from '../contracts/database';
+import type { ForeignTransaction, Snapshot } from '../contracts/host';
 import { PropagationError, StaleSnapshotError } from '../errors';
 import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';

@@ -1,5 +1,7 @@
+import type { Connection, TransactionLink } from '../contracts/connection';
 import type { Isolation, TransactionControl } from '../contracts/control';
-import type { Connection, Database, DatabaseHost, TransactionLink } from '../contracts/database';
+import type { Database } from '../contracts/database';
+import type { DatabaseHost } from '../contracts/host';
 import { ignore } from '../support/promises';
 import { MemoryResults } from './memory-results';
 

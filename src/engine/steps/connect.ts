@@ -1,4 +1,5 @@
-import type { Connection, Database } from '../../contracts/database';
+import type { Connection } from '../../contracts/connection';
+import type { Database } from '../../contracts/database';
 import type { Grant } from '../../locks/grant';
 import { Timer } from '../../support/clock';
 import { FAIR_GIVE_WAY_MS, GIVE_WAY_MS } from '../../support/limits';

@@ -1,4 +1,4 @@
-import type { Mark } from '../../contracts/database';
+import type { Mark } from '../../contracts/connection';
 import { Context } from '../context';
 import { SIBLING_UNDONE } from './savepoint';
 import type { Scope } from './scope';

@@ -1,4 +1,4 @@
-import type { Completion } from '../../contracts/database';
+import type { Completion } from '../../contracts/connection';
 
 export type HookKind = 'beforeCommit' | 'afterCommit' | 'afterRollback' | 'afterCompletion';
 export type Hook = (...details: never[]) => unknown;

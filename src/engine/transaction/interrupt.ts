@@ -1,4 +1,4 @@
-import type { Connection } from '../../contracts/database';
+import type { Connection } from '../../contracts/connection';
 import type { Grant } from '../../locks/grant';
 import { Timer } from '../../support/clock';
 import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';

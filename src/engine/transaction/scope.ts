@@ -1,4 +1,4 @@
-import type { Completion } from '../../contracts/database';
+import type { Completion } from '../../contracts/connection';
 import { TransactionEndedError, UnexpectedRollbackError } from '../../errors';
 import { LockQueue } from '../../locks/lock-queue';
 import { transition } from '../../support/assert';

@@ -1,5 +1,6 @@
+import type { Connection } from '../../contracts/connection';
 import type { Fault, TransactionControl } from '../../contracts/control';
-import type { Connection, Database } from '../../contracts/database';
+import type { Database } from '../../contracts/database';
 import type { Grant } from '../../locks/grant';
 import type { Guard } from '../../locks/guard';
 import { NO_GRANTS } from '../../locks/reliance';

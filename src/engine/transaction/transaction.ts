@@ -1,5 +1,6 @@
+import type { Completion, Connection, Moment, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { Completion, Connection, Database, Moment, TransactionLink } from '../../contracts/database';
+import type { Database } from '../../contracts/database';
 import type { LockLostError } from '../../errors';
 import type { Grant } from '../../locks/grant';
 import { SHARED } from '../../locks/mode';

@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { afterCompletion } from '../../api/hooks';
-import type { Completion } from '../../contracts/database';
+import type { Completion } from '../../contracts/connection';
 import { detach } from '../../engine/storage';
 
 export type HookEvent = 'commit' | 'rollback' | 'end';

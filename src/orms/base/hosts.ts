@@ -1,4 +1,5 @@
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
+import type { DatabaseHost } from '../../contracts/host';
 
 /** The configurations that use one ORM object, which is patched once however many there are. */
 export class Hosts {

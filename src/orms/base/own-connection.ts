@@ -1,4 +1,4 @@
-import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
+import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';

@@ -1,4 +1,6 @@
-import type { Connection, Database, DatabaseHost } from '../../contracts/database';
+import type { Connection } from '../../contracts/connection';
+import type { Database } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { addressOf } from '../../sql/address';
 import { mysqlDialect, postgresDialect, type Dialect } from '../../sql/dialects';
 import { hostsOfPool } from './hosts';

@@ -1,4 +1,4 @@
-import type { TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { Cancellation } from './cancellation';

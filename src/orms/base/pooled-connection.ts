@@ -1,5 +1,5 @@
+import type { Connection, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { Connection, TransactionLink } from '../../contracts/database';
 import type { SqlPool } from './driver';
 import { watchErrors, type DriverSession } from './session';
 

@@ -1,4 +1,4 @@
-import type { Mark, TransactionLink } from '../../contracts/database';
+import type { Mark, TransactionLink } from '../../contracts/connection';
 import { savepointCommandsIn, type SavepointCommand } from '../../sql/statement-text';
 
 /** Oldest first. As on PostgreSQL, a savepoint hides an older one of its name until it has gone. */

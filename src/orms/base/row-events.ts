@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { EventEmitter } from 'node:events';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 
 const ROWS = ['data', 'readable', 'row'];
 

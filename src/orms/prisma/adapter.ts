@@ -1,5 +1,7 @@
+import type { Connection } from '../../contracts/connection';
 import type { Isolation } from '../../contracts/control';
-import type { Connection, Database, DatabaseHost } from '../../contracts/database';
+import type { Database } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { addressOf } from '../../sql/address';
 import { quote } from '../../support/quote';
 import { refuseRoutedPool } from '../base/hosts';

@@ -1,4 +1,4 @@
-import type { Connection, TransactionLink } from '../../contracts/database';
+import type { Connection, TransactionLink } from '../../contracts/connection';
 import type { TransactionRef } from './internals';
 
 /** A connection on which Prisma has an interactive transaction. */

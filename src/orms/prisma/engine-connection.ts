@@ -1,5 +1,5 @@
+import type { TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { TransactionLink } from '../../contracts/database';
 import type { SqlResult } from '../../sql/sql-channel';
 import { Timer } from '../../support/clock';
 import { ignore } from '../../support/promises';

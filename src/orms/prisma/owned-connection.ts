@@ -1,5 +1,5 @@
+import type { TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { TransactionLink } from '../../contracts/database';
 import type { Dialect } from '../../sql/dialects';
 import { hasIdleClient } from '../../sql/pg-client';
 import type { SqlResult } from '../../sql/sql-channel';

@@ -1,4 +1,5 @@
-import type { AutocommitStatement, DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
+import type { AutocommitStatement, DatabaseHost } from '../../contracts/host';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import { fitsInTransaction, isRead, isWrite, locksRows } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';

@@ -1,5 +1,5 @@
+import type { TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { TransactionLink } from '../../contracts/database';
 import { addressOf } from '../../sql/address';
 import { SqliteControl } from '../../sql/sqlite';
 import { ignore } from '../../support/promises';

@@ -1,4 +1,4 @@
-import type { AutocommitStatement } from '../../contracts/database';
+import type { AutocommitStatement } from '../../contracts/host';
 import { ignore } from '../../support/promises';
 import { Cancellation } from '../base/cancellation';
 import type { BareConnection, Follow } from './connection';

@@ -1,4 +1,5 @@
-import type { DatabaseHost, NativeTransactionOptions, TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
+import type { DatabaseHost, NativeTransactionOptions } from '../../contracts/host';
 import { checkOptions, milliseconds, oneOf } from '../../support/check-options';
 import { ignore } from '../../support/promises';
 import {

@@ -1,6 +1,8 @@
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
+import type { Connection, TransactionLink } from '../../contracts/connection';
 import type { Isolation } from '../../contracts/control';
-import type { Connection, Database, DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { Database } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { PropagationError } from '../../errors';
 import { addressOf, type ConnectionSettings } from '../../sql/address';
 import { hasIdleClient } from '../../sql/pg-client';

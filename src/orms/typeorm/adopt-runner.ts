@@ -1,5 +1,6 @@
 import type { DataSource } from 'typeorm';
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
+import type { DatabaseHost } from '../../contracts/host';
 import { PropagationError } from '../../errors';
 import type { Source } from './driver';
 import { handStartedOn } from './hand-started';

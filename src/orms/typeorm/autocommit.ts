@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text';
 import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';

@@ -1,6 +1,6 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import type { TransactionControl } from '../../contracts/control';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
 import { isWrite, isWriteOrDdl } from '../../sql/statement-text';
 import { asRunner, BY_LIBRARY, type Runner } from './runner';

@@ -1,6 +1,6 @@
 import { errorMonitor, type EventEmitter } from 'node:events';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
-import type { Mark, TransactionLink } from '../../contracts/database';
+import type { Mark, TransactionLink } from '../../contracts/connection';
 import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
 import { isRead, isWrite, mayEndTransaction } from '../../sql/statement-text';

@@ -1,6 +1,6 @@
 import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
-import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/database';
+import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
 import { boundaryIn, isRead, runsRoutine } from '../../sql/statement-text';
 import { start } from '../../support/promises';

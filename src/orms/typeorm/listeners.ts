@@ -1,4 +1,4 @@
-import type { DatabaseHost, OrmHooks } from '../../contracts/database';
+import type { DatabaseHost, OrmHooks } from '../../contracts/host';
 import { isThenable } from '../../support/promises';
 import { linkOf, type Runner } from './runner';
 

@@ -1,6 +1,7 @@
 // A subscriber runs while its transaction's gate is shut or busy, so its statements need a way past that.
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
+import type { DatabaseHost } from '../../contracts/host';
 import type { Wait } from '../../support/promises';
 import { admitPastGate } from '../base/statements';
 import type { Runner } from './runner';

@@ -1,5 +1,5 @@
 import type { TransactionControl } from '../../contracts/control';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { PropagationError, StaleSnapshotError } from '../../errors';
 import type { Runner } from './runner';
 

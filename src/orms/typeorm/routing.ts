@@ -1,6 +1,7 @@
 import type { DataSource, EntityManager, QueryRunner, ReplicationMode } from 'typeorm';
+import type { TransactionLink } from '../../contracts/connection';
 import type { Isolation } from '../../contracts/control';
-import type { DatabaseHost, TransactionLink } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { Hosts } from '../base/hosts';
 import { temporaryRunner } from './autocommit';
 import { builderWatcher, followingLocks } from './builders';

@@ -1,6 +1,6 @@
 import type { DataSource } from 'typeorm';
+import type { Connection, Moment, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import type { Connection, Moment, TransactionLink } from '../../contracts/database';
 import { ignore } from '../../support/promises';
 import type { Session, Source } from './driver';
 import { gatedMethods, hasSubscriber, type Ending } from './gated-methods';

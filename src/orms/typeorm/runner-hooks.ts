@@ -1,5 +1,6 @@
+import type { Completion, TransactionLink } from '../../contracts/connection';
 import type { Fault } from '../../contracts/control';
-import type { Completion, OrmHooks, TransactionLink } from '../../contracts/database';
+import type { OrmHooks } from '../../contracts/host';
 import { LATE_WORK_MS } from '../../support/limits';
 import { ignore, isThenable, settlesWithin } from '../../support/promises';
 import type { Source } from './driver';

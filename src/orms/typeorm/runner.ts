@@ -1,6 +1,6 @@
 import type { DataSource, QueryRunner } from 'typeorm';
+import type { Connection, TransactionLink } from '../../contracts/connection';
 import type { Isolation } from '../../contracts/control';
-import type { Connection, TransactionLink } from '../../contracts/database';
 
 /** A query runner, with the fields that TypeORM keeps to itself. */
 export type Runner = Omit<QueryRunner, 'query' | 'isTransactionActive' | 'isReleased' | 'broadcaster'> & {

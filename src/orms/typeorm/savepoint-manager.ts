@@ -1,5 +1,5 @@
 import type { EntityManager } from 'typeorm';
-import type { TransactionLink } from '../../contracts/database';
+import type { TransactionLink } from '../../contracts/connection';
 import { asQueryRunner, runnerOf } from './runner';
 
 type Method = (...args: unknown[]) => unknown;

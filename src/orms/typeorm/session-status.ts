@@ -1,6 +1,6 @@
 // A session can be in a transaction that no SQL text has shown: one begun through the driver or a procedure, or left by
 // the connection's last user. Under a lock, the server is asked.
-import type { DatabaseHost, ForeignTransaction } from '../../contracts/database';
+import type { DatabaseHost, ForeignTransaction } from '../../contracts/host';
 import { endsTransaction, isCommit, isRead, isWrite, leavesOpen, undoesSavepoint } from '../../sql/statement-text';
 import { ignore, settlesWithin } from '../../support/promises';
 import { answeredWithRollback, leftInTransaction } from '../base/statements';

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { DatabaseHost } from '../../contracts/database';
+import type { DatabaseHost } from '../../contracts/host';
 import { DeadlockError, PropagationError } from '../../errors';
 import { LATE_WORK_MS } from '../../support/limits';
 import type { Mutex } from '../../support/mutex';
