@@ -1,5 +1,5 @@
 import type { Completion, Connection, TransactionLink } from './connection';
-import type { Isolation } from './control';
+import type { Isolation, TransactionControl } from './control';
 
 /** The library, as an adapter sees it. */
 export interface DatabaseHost {
@@ -78,6 +78,8 @@ export interface AutocommitStatement<T> {
   readonly unstoppable?: boolean | undefined;
   /** Whether the pool may give it a connection that is left in a transaction. Under any lock it then gets `sendIn`. */
   readonly distrustsPool?: boolean | undefined;
+  /** Its session, while it runs. With that, its wait for a lock of a transaction around it ends in an error. */
+  session?(): StatementSession | undefined;
   /** Stops it, if it is still running when one of its keys is lost. */
   readonly cancellation?:
     | {
@@ -96,6 +98,13 @@ export interface AutocommitStatement<T> {
   send(admit: () => Promise<void>): Promise<T>;
   /** Sends it in a transaction that the library has begun for it. Leave it out if the statement cannot run in one. */
   sendIn?: ((link: TransactionLink) => PromiseLike<T>) | undefined;
+}
+
+/** The session that runs a statement outside the library's transactions. */
+export interface StatementSession {
+  readonly control: TransactionControl;
+  /** Cancels the statement. The connection must not go back to the pool, whose next user the request could hit. */
+  interrupt(): Promise<unknown>;
 }
 
 /** What the ORM's own transaction call asks for. */

@@ -11,6 +11,7 @@ import { realTransactions } from './provider';
 import { identify, run } from './runner';
 import { awaitSpareConnection } from './spare-connection';
 import { awaitFreshness, checkLeases } from './statement-rules';
+import { unlessBlockedByCaller } from './statement-wait';
 import { interruptOnLoss } from './transaction/interrupt';
 import type { Transaction } from './transaction/transaction';
 
@@ -19,21 +20,23 @@ const admitted = (): Promise<void> => Promise.resolve();
 /** Runs a statement that belongs to no transaction. */
 export function autocommit<T>(configuration: Configuration, statement: AutocommitStatement<T>): Promise<T> {
   const context = Context.current();
-  const relied = context?.relied;
+  if (!context) return statement.send(admitted);
+  const { relied } = context;
   const { sendIn } = statement;
-  const refusal = context?.refusal();
+  const refusal = context.refusal();
   if (refusal) return Promise.reject(refusal);
-  if (context && sendIn && mayWaitForItself(context, configuration, statement))
+  if (sendIn && mayWaitForItself(context, configuration, statement))
     return inOwnTransaction(configuration, sendIn, statement);
-  if (!context || !relied?.length) return statement.send(admitted);
+  const watch = (answer: Promise<T>): Promise<T> => unlessBlockedByCaller(context, configuration, statement, answer);
+  if (relied.length === 0) return watch(statement.send(admitted));
   const send = (): Promise<T> =>
     sendIn && needsTransaction(relied, configuration, statement)
       ? inOwnTransaction(configuration, sendIn, statement)
-      : sendChecked(context, configuration, statement);
+      : watch(sendChecked(context, configuration, statement));
   return (sendIn && identify(configuration, context))?.then(send) ?? send();
 }
 
-/** For the pool or a row that a suspended transaction has. Only in a transaction of the library can that wait be ended. */
+/** For the pool or a row that a suspended transaction has. A transaction of the library ends that wait on any adapter. */
 function mayWaitForItself<T>(
   context: Context,
   { database, pool }: Configuration,

@@ -111,10 +111,9 @@ export class Call implements RunningCall {
     return [...new Set([...forgotten, ...(caller?.hidden() ?? [])])];
   }
 
-  /** How long its own callers may block it. The ORM's calls and statements follow the decorator around them. */
+  /** How long its own callers may block it. */
   get selfWaitMs(): number {
-    const isOwn = ({ plan }: RunningCall): boolean => plan.origin === 'library';
-    return selfWaitMs((isOwn(this) ? this : (this.caller?.findCall(isOwn) ?? this)).plan);
+    return (this.plan.origin === 'library' ? undefined : this.caller?.selfWaitMs()) ?? selfWaitMs(this.plan);
   }
 
   keepPermit(from: Semaphore): void {

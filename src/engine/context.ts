@@ -4,7 +4,7 @@ import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { NO_GRANTS } from '../locks/reliance';
 import { Signal } from '../support/signal';
-import type { CallPlan } from './plan';
+import { selfWaitMs, type CallPlan } from './plan';
 import type { Reporter } from './reporter';
 import { runWithValue, storedValue } from './storage';
 import type { Scope } from './transaction/scope';
@@ -157,6 +157,12 @@ export class Context {
   findCall(test?: (call: RunningCall) => boolean): RunningCall | undefined {
     const context = this.findContext(test);
     return context && context.#call;
+  }
+
+  /** That of the innermost decorator or function, which the ORM's calls and statements follow. */
+  selfWaitMs(): number | undefined {
+    const call = this.findCall(({ plan }) => plan.origin === 'library');
+    return call && selfWaitMs(call.plan);
   }
 
   /** Innermost first. */

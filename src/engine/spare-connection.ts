@@ -2,7 +2,6 @@ import { Budget } from '../locks/budget';
 import type { Wait } from '../support/promises';
 import type { Configuration } from './configuration';
 import type { Context } from './context';
-import { selfWaitMs } from './plan';
 import { guardSessions } from './steps/connect';
 
 const ADVICE =
@@ -17,8 +16,7 @@ export function awaitSpareConnection({ database, pool, defaults }: Configuration
   if (!pool.mayBeFull) return undefined;
   const sessions = guardSessions(context.relied, database).filter(({ kept }) => kept.length > 0);
   if (sessions.length === 0) return undefined;
-  const plan = context.findCall(({ plan }) => plan.origin === 'library')?.plan;
-  const waitMs = plan ? selfWaitMs(plan) : defaults.waitMs;
+  const waitMs = context.selfWaitMs() ?? defaults.waitMs;
   const budget = new Budget(waitMs);
   budget.enter('connection');
   return new Promise((resolve, reject) => {

@@ -40,6 +40,8 @@ export const FIRST_ANSWER_MS = 550;
 export const RELEASE_MS = 900;
 /** A connection that has not rolled back this long after an abort is destroyed. */
 export const ROLLBACK_MS = 1000;
+/** How often the server is asked again about a statement that was merely slow. */
+export const ROW_RECHECK_MS = 1000;
 /** How long late work waits for its batch to commit, or keeps the keys after a rollback. Others may be waiting for it. */
 export const LATE_WORK_MS = 1000;
 /** How long calls that are still waiting at `close()` may go on doing so. */

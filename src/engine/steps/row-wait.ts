@@ -1,16 +1,13 @@
 import { DeadlockError } from '../../errors';
-import { isSameDatabase } from '../../locks/guard';
 import { Timer } from '../../support/clock';
-import { ROW_CHECK_MS } from '../../support/limits';
+import { ROW_CHECK_MS, ROW_RECHECK_MS } from '../../support/limits';
 import type { Call } from '../call';
 import type { Gate } from '../gate';
+import { isBlockedBy, JOIN_OR_DEFER, possibleBlockers } from '../transaction/blockers';
 import { interrupt } from '../transaction/interrupt';
 import type { Transaction } from '../transaction/transaction';
 
-/** A statement that is merely slow is asked about this much less often than it is looked at. */
-const CHECKS_TO_ASK_AGAIN = 4;
-
-/** Ends a child's wait for a row that another transaction of its own chain has locked. The server sees no cycle in that. */
+/** Ends a child's wait for a row that another transaction of its own chain has locked. */
 export class RowWaitWatch {
   #deadlock: DeadlockError | undefined;
   #timer: Timer | undefined;
@@ -26,7 +23,9 @@ export class RowWaitWatch {
   }
 
   static start(call: Call, child: Transaction): RowWaitWatch | undefined {
-    return call.caller && ancestorsOf(call, child).length > 0 ? new RowWaitWatch(call, child) : undefined;
+    return call.caller && possibleBlockers(call.caller, child.database).length > 0
+      ? new RowWaitWatch(call, child)
+      : undefined;
   }
 
   /** Set once it has ended a wait. A COMMIT that it has cancelled fails with an error that does not say why. */
@@ -57,30 +56,20 @@ export class RowWaitWatch {
       return this.#checkIn(ROW_CHECK_MS);
     }
     if (performance.now() - this.#stuckSince < call.selfWaitMs) return this.#checkIn(ROW_CHECK_MS);
-    const holders = waiter === child ? ancestorsOf(call, child) : [child];
-    const answers = await Promise.all(holders.map((holder) => this.#isBlockedBy(waiter, holder)));
-    if (answers.includes(true) && this.#stuck) this.#giveUp();
-    else if (this.#timer) this.#checkIn(ROW_CHECK_MS * CHECKS_TO_ASK_AGAIN);
+    const holders = waiter === child ? possibleBlockers(call.caller, child.database) : [child];
+    const begunAt = Math.min(call.startedAt, waiter.startedAt);
+    const stuck = { control: waiter.control, since: this.#stuckSince, begunAt };
+    if ((await isBlockedBy(holders, stuck, call.selfWaitMs)) && this.#stuck) this.#giveUp();
+    else if (this.#timer) this.#checkIn(ROW_RECHECK_MS);
   }
 
   /** The child's code may also send a statement through a caller's manager or `tx`. */
   #findWaiter(): Transaction | undefined {
     const { call, child } = this;
     if (child.session.mutex.locked) return child;
-    return ancestorsOf(call, child).find(({ link }) => (link as Gate).sender?.findCall((each) => each === call));
-  }
-
-  /** A holder that still sends statements is not waiting for the other. */
-  async #isBlockedBy(waiter: Transaction, holder: Transaction): Promise<boolean | undefined> {
-    const { session, control, connection, touched, state } = holder;
-    const { call } = this;
-    if (!touched || state !== 'open' || session.idleMs < call.selfWaitMs) return false;
-    const now = performance.now();
-    const maxAgeMs = now - Math.min(call.startedAt, waiter.startedAt);
-    const ask = async (from?: 'outside'): Promise<boolean | undefined> =>
-      control.blocks?.(waiter.control, now - this.#stuckSince, maxAgeMs, from);
-    if (connection.streaming) return ask('outside').catch(() => false);
-    return !session.mutex.locked && session.mutex.run(() => session.send(ask)).catch(() => false);
+    return possibleBlockers(call.caller, child.database).find(({ link }) =>
+      (link as Gate).sender?.findCall((each) => each === call),
+    );
   }
 
   #giveUp(): void {
@@ -90,16 +79,9 @@ export class RowWaitWatch {
       this.#waiter === child
         ? "for a row or a table that its caller's transaction has locked, and was rolled back. That lock lasts until the caller ends"
         : "in its caller's transaction for a row or a table that its own has locked, and was rolled back";
-    const message =
-      `${what} has waited ${call.selfWaitMs} ms ${cause}. Do this work in the same transaction, with propagation ` +
-      "'REQUIRED' or 'NESTED', or after it, in afterCommit().";
+    const message = `${what} has waited ${call.selfWaitMs} ms ${cause}. ${JOIN_OR_DEFER}`;
     this.#deadlock = new DeadlockError(message, { key: child.grants.firstKey });
     if (child.state === 'committing') void interrupt(child.connection);
     else child.abort(this.#deadlock);
   }
-}
-
-function ancestorsOf({ caller }: Call, child: Transaction): Transaction[] {
-  const open = new Set(caller?.transactions().map(({ transaction }) => transaction));
-  return [...open].filter(({ database }) => isSameDatabase(database, child.database));
 }

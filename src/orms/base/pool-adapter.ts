@@ -24,8 +24,8 @@ export class PoolAdapter<Client> implements Database {
     this.resource = pool.resource;
     this.address = addressOf(pool.dialect, pool.server);
     this.dialect = DIALECTS[pool.dialect]();
-    const cancel = (client: Client): Promise<void> => new DriverSession(this.dialect, pool, client).interrupt();
-    this.router = new PoolRouting(pool, cancel, hostsOfPool(pool.resource));
+    const sessionOf = (client: Client): DriverSession<Client> => new DriverSession(this.dialect, pool, client);
+    this.router = new PoolRouting(pool, sessionOf, hostsOfPool(pool.resource));
   }
 
   get identity(): string | null | undefined {

@@ -1,10 +1,12 @@
 import type { TransactionLink } from '../../contracts/connection';
+import type { StatementSession } from '../../contracts/host';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
 import { Cancellation } from './cancellation';
 import type { Hosts } from './hosts';
 import { clientOf } from './pooled-connection';
 import type { SqlRouter, SqlTransactionOptions } from './router';
+import { RunningStatement } from './running-statement';
 import { watchErrors, type BuiltInPool } from './session';
 import { boundaryError, effectsOf, leftInTransaction, sendInTransaction } from './statements';
 
@@ -16,8 +18,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   constructor(
     private readonly pool: BuiltInPool<Client>,
-    /** Cancels the statement that a client is running. */
-    readonly cancel: (client: Client) => Promise<void>,
+    readonly sessionOf: (client: Client) => StatementSession,
     readonly hosts: Hosts,
     readonly within?: TransactionLink,
   ) {
@@ -43,7 +44,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
 
   /** The same, staying with that transaction. */
   boundTo(link: TransactionLink): PoolRouting<Client> {
-    return link === this.within ? this : new PoolRouting(this.pool, this.cancel, this.hosts, link);
+    return link === this.within ? this : new PoolRouting(this.pool, this.sessionOf, this.hosts, link);
   }
 
   query<T>(sql: string, send: Send<Client, T>): Promise<T> {
@@ -56,10 +57,10 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   transaction<T>(work: (router: PoolRouting<Client>) => PromiseLike<T>, options?: SqlTransactionOptions): Promise<T> {
     const host = this.hosts.inCharge ?? this.hosts.last;
     if (!host) return Promise.reject(new Error('Pass this database to configure() before its first transaction.'));
-    const { pool, cancel, hosts, within } = this;
+    const { pool, sessionOf, hosts, within } = this;
     const refusal = this.refusal?.();
     if (refusal) return Promise.reject(refusal);
-    return host.transact({ ...options, within }, (link) => work(new PoolRouting(pool, cancel, hosts, link)));
+    return host.transact({ ...options, within }, (link) => work(new PoolRouting(pool, sessionOf, hosts, link)));
   }
 
   private sendIn<T>(link: TransactionLink, sql: string, send: Send<Client, T>): Promise<T> {
@@ -73,35 +74,32 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   private sendOutside<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const host = this.hosts.last;
     if (!host?.checksStatements()) return this.sendThroughPool(send);
-    let running: Client | undefined;
-    const cancellation = Cancellation.of(sql, {
-      cancel: () => (running ? this.cancel(running) : undefined),
-      close: ignore,
-    });
+    const running = new RunningStatement();
+    const cancellation = Cancellation.of(sql, { cancel: () => running.session()?.interrupt(), close: ignore });
     const sendAdmitted = async (client: Client, admit: () => Promise<void>): Promise<T> => {
       if (host.isUnderLock() && (await this.pool.isLeftOpen?.(client))) throw leftInTransaction();
       await admit();
-      const answer = Promise.resolve(send((running = client)));
-      return (cancellation?.follow(answer) ?? answer).finally(() => (running = undefined));
+      const answer = Promise.resolve(send(client));
+      return running.follow(cancellation?.follow(answer) ?? answer, () => this.sessionOf(client));
     };
     return host.autocommit({
       ...effectsOf(sql),
+      session: running.session,
       cancellation,
       mayLandAfter: () => cancellation?.unanswered ?? false,
-      send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), cancellation),
+      send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), running),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });
   }
 
-  private async sendThroughPool<T>(send: Send<Client, T>, cancellation?: Cancellation): Promise<T> {
+  private async sendThroughPool<T>(send: Send<Client, T>, running?: RunningStatement): Promise<T> {
     const { pool } = this;
     const client = await this.hosts.detach(() => pool.connect());
     const stopWatching = watchErrors(pool.events(client), ignore);
     let unfit = true;
     try {
       const result = await send(client);
-      // A cancellation that is on its way would hit the connection's next user.
-      unfit = cancellation?.sent ?? false;
+      unfit = running?.interrupted ?? false;
       return result;
     } finally {
       // After a failure the statement may still be running, or have left a transaction open.

@@ -28,11 +28,16 @@ export function joinedClient(router: SqlRouter<PgClient>, { prototype }: { proto
 }
 
 /** Outside one. Until it is released, its statements are checked against the locks of the code that sends them. */
-export function checkedClient(client: PgClient, { hosts, cancel }: PoolRouting<PgClient>): PgClient {
+export function checkedClient(client: PgClient, { hosts, sessionOf }: PoolRouting<PgClient>): PgClient {
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
   const close = (): void => (abandonCursor(client), void client.end());
-  const own = new OwnConnection(hosts, send, { cancel: () => cancel(client), close }, restsInTransaction(client));
+  const own = new OwnConnection(
+    hosts,
+    send,
+    { cancel: () => sessionOf(client).interrupt(), close },
+    restsInTransaction(client),
+  );
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

@@ -1,4 +1,5 @@
 import type { Connection, TransactionLink } from '../../contracts/connection';
+import type { StatementSession } from '../../contracts/host';
 import type { TransactionRef } from './internals';
 
 /** A connection on which Prisma has an interactive transaction. */
@@ -14,8 +15,8 @@ export interface PrismaConnection extends Connection {
 /** A connection with no transaction, on which a request commits by itself. */
 export interface BareConnection {
   readonly ref: TransactionRef;
-  /** Stops the statement, and leaves the session to say how it ended. */
-  cancel(): Promise<void>;
+  /** Its `interrupt` stops the statement, and leaves the session to say how it ended. */
+  readonly session: StatementSession;
   release(dirty: boolean): void | Promise<void>;
 }
 

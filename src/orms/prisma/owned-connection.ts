@@ -110,7 +110,7 @@ class OwnedConnection<Raw> implements PrismaConnection {
     this.loan.follow = (answer) => follow(watch(answer));
     return {
       ref: this.ref,
-      cancel: () => this.session.interrupt(),
+      session: this.session,
       release: (dirty) => this.leave(dirty, dirty ? 'rollback' : 'commit'),
     };
   }

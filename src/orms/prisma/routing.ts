@@ -1,7 +1,7 @@
 import type { TransactionLink } from '../../contracts/connection';
 import type { AutocommitStatement, DatabaseHost } from '../../contracts/host';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
-import { fitsInTransaction, isRead, isWrite, locksRows } from '../../sql/statement-text';
+import { fitsInTransaction, isRead, isWrite, isWriteOrDdl, locksRows } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
@@ -172,10 +172,13 @@ export class Routing {
     return this.host.autocommit({ ...statement, ...sending, sendIn, distrustsPool: this.mayBeLeftOpen });
   }
 
-  private stoppable(request: Request, send: Send): ReturnType<typeof stoppableWrite> {
+  private stoppable(request: Request, send: Send): ReturnType<typeof stoppableWrite> | undefined {
     const { borrow } = this.driver;
     const text = textOf(request);
-    if (!borrow || text === undefined || !this.host?.isUnderLock()) return undefined;
+    if (!borrow || text === undefined) return undefined;
+    const mayLoseKey = this.host?.isUnderLock() && isWrite(text);
+    const mayWaitForCaller = this.host?.isInsideTransaction() && isWriteOrDdl(text) && !beginsInVain(text);
+    if (!mayLoseKey && !mayWaitForCaller) return undefined;
     return stoppableWrite(
       text,
       (follow) => this.hosts.detach(() => borrow(follow)),

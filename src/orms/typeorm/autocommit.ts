@@ -1,10 +1,11 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import type { DatabaseHost } from '../../contracts/host';
+import type { DatabaseHost, StatementSession } from '../../contracts/host';
 import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text';
 import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
+import { RunningStatement } from '../base/running-statement';
 import { beginsInVain, effectsOf } from '../base/statements';
 import { writesIn, type Session, type Source } from './driver';
 import { OpenStream } from './open-stream';
@@ -57,11 +58,15 @@ export function checkStatements(
 ): void {
   const hostOf = source.host;
   const { connect, query, stream, release } = runner;
-  /** After a refusal, the user's clean-up may not have reached the session. */
+  /** After a refusal, the user's clean-up may not have reached the session, or a cancellation may be on its way. */
   let state: 'unchecked' | 'checked' | 'refused' = 'unchecked';
   const noteRefusal = (error: unknown): never => {
     if (!temporary.has(runner)) state = 'refused';
     throw error;
+  };
+  const interruptible = (): StatementSession => {
+    const opened = source.driver.open(runner, undefined);
+    return { control: opened.control, interrupt: async () => ((state = 'refused'), opened.interrupt?.()) };
   };
   const { status } = source.driver;
   let session: OwnSession | undefined;
@@ -90,10 +95,12 @@ export function checkStatements(
     if (state === 'unchecked') state = 'checked';
     const writes = host.isUnderLock() && writesIn(source.driver, sql);
     if (writes && inTransaction) ownSession()?.noteWrite(host);
+    const running = new RunningStatement();
     let admitted = false;
     const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
+      session: () => (status && !runner.isReleased ? running.session() : undefined),
       cancellation,
       mayLandAfter: () => cancellation?.unanswered ?? false,
       async send(admit) {
@@ -102,7 +109,7 @@ export function checkStatements(
         await admit();
         admitted = true;
         const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
-        const result = await (cancellation?.follow(send(), endOf) ?? send());
+        const result = await running.follow(cancellation?.follow(send(), endOf) ?? send(), interruptible);
         if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
         return result;
       },

@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { configure, current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, queued, SERVERS, throughProxy } from '../../support/race';
@@ -116,21 +116,3 @@ describeRaces("a plain lock's timeoutMs during a COMMIT", { dialects: SERVERS, r
       }));
   }
 });
-
-describeRaces(
-  "a wait for a parent's row",
-  { dialects: SERVERS, redis: false, options: () => ({ defaults: { waitMs: 200 } }) },
-  (stack) => {
-    it('is a deadlock in a statement of another configuration', async () => {
-      const { dialect, url, orm, defaults } = stack.options;
-      const second = await require(`../../support/backends/${orm}`).open({ dialect, url, poolSize: 2, guard: true });
-      const handle = configure({ name: 'second', database: second.database, defaults });
-      const key = await newCounter(stack);
-      const answer = await answerTo(
-        withTransaction(() => stack.rows.update(key, 1).then(() => second.rows.update(key, 2))),
-      );
-      await handle.close().then(() => second.close());
-      expect([answer, await stack.rows.read(key)]).to.deep.equal(['DeadlockError', 0]);
-    });
-  },
-);

@@ -1,0 +1,23 @@
+import type { StatementSession } from '../../contracts/host';
+
+/** A statement outside the library's transactions. Its session can be reached only while it runs. */
+export class RunningStatement {
+  #open: (() => StatementSession) | undefined;
+  #interrupted = false;
+
+  /** If so, the request may still be on its way, and would hit the connection's next user. */
+  get interrupted(): boolean {
+    return this.#interrupted;
+  }
+
+  readonly session = (): StatementSession | undefined => {
+    const session = this.#open?.();
+    return session && { control: session.control, interrupt: () => ((this.#interrupted = true), session.interrupt()) };
+  };
+
+  /** Settles as the driver's answer does. */
+  follow<T>(answer: Promise<T>, open: () => StatementSession): Promise<T> {
+    this.#open = open;
+    return answer.finally(() => (this.#open = undefined));
+  }
+}
