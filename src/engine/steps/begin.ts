@@ -135,7 +135,6 @@ function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceI
     : call.plan.settings;
   const grants = request.guarded ? unguardedOf(call, call.grants, database) : [];
   const keys = grants.map(({ key }) => key);
-  const leaseMs = grants.reduce((least, grant) => Math.min(least, grant.leaseMs), session.heartbeat.leaseMs);
   // With a lease the guard is free, unless this call has been let in during its predecessor's COMMIT.
   const likelyBusy = call.plan.configuration.store
     ? grants[0]?.terms.predecessor?.raised === false
@@ -147,7 +146,7 @@ function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceI
     const early = request.headStart?.takeAnswer();
     // A session that has guards already may have been evicted, and only an answer would say otherwise.
     if (!early && session.guarded.length === 0) session.heartbeat.heard(performance.now());
-    return guards.attempt(grants, waitMs, leaseMs, (guard) => {
+    return guards.attempt(grants, waitMs, (guard) => {
       const send = (): Promise<GuardResult> => control.begin({ isolation, readOnly, guard });
       return early?.then((result) => result ?? send()) ?? send();
     });

@@ -2,10 +2,12 @@
 import { CommitUnknownError, LockLostError, TransactionTimeoutError } from '../../errors';
 import { isEviction } from '../../locks/eviction';
 import type { Grant } from '../../locks/grant';
+import { NO_GRANTS } from '../../locks/reliance';
 import { Timer } from '../../support/clock';
 import { LATE_WORK_MS, ROLLBACK_MS } from '../../support/limits';
-import { settlesWithin, start, type Outcome } from '../../support/promises';
+import { deferred, settlesWithin, start, type Outcome } from '../../support/promises';
 import { quote } from '../../support/quote';
+import { Signal } from '../../support/signal';
 import type { Call } from '../call';
 import type { Context } from '../context';
 import type { Scope } from '../transaction/scope';
@@ -15,49 +17,72 @@ import type { Scope } from '../transaction/scope';
  * method: until then its code relies on the grants that were lost.
  */
 export function performOrGiveUp(call: Call, context: Context, joined?: Scope): Promise<Outcome<unknown>> {
-  const { lockTimeoutMs, given, keys } = call.plan;
-  const limitMs = joined || keys.length === 0 ? lockTimeoutMs : Math.min(lockTimeoutMs, given.timeoutMs ?? Infinity);
-  return new Promise((resolve, reject) => {
-    const stops: (() => void)[] = [];
-    const stop = (): void => stops.splice(0).forEach((each) => each());
-    let overdue: TransactionTimeoutError | undefined;
-    const giveUp = (error: unknown): void => (
-      stop(),
-      reject(error instanceof LockLostError ? (overdue ?? error) : error)
-    );
-    // A method that has stored its work may be about to return.
-    const giveUpSoon = (error: unknown): void => {
-      if (stops.length === 0) return;
-      const timer = new Timer(LATE_WORK_MS, () => giveUp(error));
-      stops.push(() => timer.clear());
-    };
-    const onTimeUp = (error: TransactionTimeoutError): void => {
-      const commits = joined ? [] : call.grants.flatMap((grant) => grant.commitsAnswered() ?? []);
-      if (commits.length === 0) return giveUp(error);
-      overdue = error;
-      void settlesWithin(Promise.all(commits), ROLLBACK_MS).then((answered) =>
-        answered ? giveUpSoon(error) : giveUp(commitUnderWay(error)),
+  const watch = new MethodWatch(call, joined);
+  start(() => context.run(() => call.perform())).then(
+    (outcome) => (context.end(), watch.returned(outcome)),
+    (error: unknown) => (context.end(), watch.giveUp(error)),
+  );
+  return watch.result.promise;
+}
+
+class MethodWatch {
+  readonly result = deferred<Outcome<unknown>>();
+  readonly #settled = new Signal();
+  /** In a transaction, they are that one's to watch. */
+  readonly #grants: readonly Grant[];
+  /** Set if the time ran out during a COMMIT, whose answer the caller then waits for. */
+  #overdue: TransactionTimeoutError | undefined;
+
+  constructor(call: Call, joined: Scope | undefined) {
+    const { lockTimeoutMs, given, keys } = call.plan;
+    const limitMs = joined || keys.length === 0 ? lockTimeoutMs : Math.min(lockTimeoutMs, given.timeoutMs ?? Infinity);
+    this.#grants = joined ? NO_GRANTS : call.grants;
+    if (limitMs < Infinity) this.#settled.listen(limit(call, limitMs, joined, (error) => this.#timeUp(error)));
+    for (const grant of this.#grants) {
+      const onLost = (error: unknown): void => this.#lost(grant, error);
+      const onFirstLoss = (error: unknown): void => (
+        this.#settled.listen(grant.evictedLate.listen(onLost)),
+        onLost(error)
       );
-    };
-    if (limitMs < Infinity) stops.push(limit(call, limitMs, joined, onTimeUp));
-    for (const grant of joined ? [] : call.grants) {
-      const onLost = (error: unknown): void => {
-        if (overdue || !isThrownOut(grant, error)) return;
-        // One in a COMMIT has yet to learn if it has stored its work.
-        const answered = grant.commitsAnswered();
-        if (answered) void answered.then(() => giveUpSoon(error));
-        else if (grant.committedUnder) giveUpSoon(error);
-        else giveUp(error);
-      };
-      const onFirstLoss = (error: unknown): void => (stops.push(grant.evictedLate.listen(onLost)), onLost(error));
-      stops.push(grant.lost.listen(onFirstLoss));
+      this.#settled.listen(grant.lost.listen(onFirstLoss));
     }
-    start(() => context.run(() => call.perform())).then(
-      // A method that returns after its time may have stopped half-way.
-      (outcome) => (context.end(), overdue ? giveUp(overdue) : (stop(), resolve(outcome))),
-      (error: unknown) => (context.end(), giveUp(error)),
+  }
+
+  /** A method that returns after its time may have stopped half-way. */
+  returned(outcome: Outcome<unknown>): void {
+    if (this.#overdue) return this.giveUp(this.#overdue);
+    this.#settled.raise();
+    this.result.resolve(outcome);
+  }
+
+  giveUp(error: unknown): void {
+    this.#settled.raise();
+    this.result.reject(error instanceof LockLostError ? (this.#overdue ?? error) : error);
+  }
+
+  /** A method that has stored its work may be about to return. */
+  #giveUpSoon(error: unknown): void {
+    const timer = new Timer(LATE_WORK_MS, () => this.giveUp(error));
+    this.#settled.listen(() => timer.clear());
+  }
+
+  #timeUp(error: TransactionTimeoutError): void {
+    const commits = this.#grants.flatMap((grant) => grant.commitsAnswered() ?? []);
+    if (commits.length === 0) return this.giveUp(error);
+    this.#overdue = error;
+    void settlesWithin(Promise.all(commits), ROLLBACK_MS).then((answered) =>
+      answered ? this.#giveUpSoon(error) : this.giveUp(commitUnderWay(error)),
     );
-  });
+  }
+
+  #lost(grant: Grant, error: unknown): void {
+    if (this.#overdue || !isThrownOut(grant, error)) return;
+    // One in a COMMIT has yet to learn if it has stored its work.
+    const answered = grant.commitsAnswered();
+    if (answered) void answered.then(() => this.#giveUpSoon(error));
+    else if (grant.committedUnder) this.#giveUpSoon(error);
+    else this.giveUp(error);
+  }
 }
 
 /** A method that has merely lost its lease keeps its place in this process, where nobody else gets in. */

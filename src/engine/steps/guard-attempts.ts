@@ -35,8 +35,9 @@ export class GuardAttempts {
   }
 
   /** Call it with the mutex. */
-  attempt(grants: readonly Grant[], waitMs: number, leaseMs: number, send: Send): Promise<GuardResult> {
-    const { kept, database } = this.session;
+  attempt(grants: readonly Grant[], waitMs: number, send: Send): Promise<GuardResult> {
+    const { kept, database, heartbeat } = this.session;
+    const leaseMs = grants.reduce((least, grant) => Math.min(least, grant.leaseMs), heartbeat.leaseMs);
     // The server counts how often a session takes a guard, and one release must free it.
     const isNew = (grant: Grant): boolean => isPermit(grant) || !kept.some(({ key }) => key === grant.key);
     const wanted = (this.#wanted = kept.length > 0 ? grants.filter(isNew) : grants);

@@ -141,9 +141,8 @@ class NewKeys {
       if (late[0]) await refuseStale(call, scope, late[0].key);
       if (this.#state !== 'wanted') return 'busy';
       if (unguarded.length > 0) {
-        const leaseMs = unguarded.reduce((least, grant) => Math.min(least, grant.leaseMs), session.heartbeat.leaseMs);
         const sentAt = performance.now();
-        const result = await guards.attempt(unguarded, waitMs, leaseMs, async (wanted) => {
+        const result = await guards.attempt(unguarded, waitMs, async (wanted) => {
           if (!wanted) return 'held';
           transaction.noteGuardRequest();
           return transaction.control.guard(wanted, !transaction.touched);

@@ -33,13 +33,15 @@ function callOriginal(builder: Builder, name: string, args: unknown[]): unknown 
   return (builder.constructor.prototype as Record<string, Method | undefined>)[name]?.apply(builder, args);
 }
 
-/** For a builder that is made in a transaction. Under a key that this does not keep, it joins the current one, if any. */
-export function followingLocks(madeWith: QueryRunner, locked: () => QueryRunner | undefined): QueryRunner {
-  const inCharge = (): QueryRunner => {
-    const current = locked() ?? madeWith;
-    return current === madeWith || linkOf(madeWith)?.keepsCallersKeys?.() ? madeWith : current;
+/** For the runner of a builder that is made in a transaction. Under a key that this does not keep, it joins the current one. */
+export function lockFollower(source: Source, currentRunner: () => QueryRunner | undefined): ProxyHandler<QueryRunner> {
+  return {
+    get(madeWith, name) {
+      const current = currentRunner() ?? madeWith;
+      const stays = current === madeWith || !source.host()?.isUnderLock() || linkOf(madeWith)?.keepsCallersKeys?.();
+      return (stays ? madeWith : current)[name as keyof QueryRunner];
+    },
   };
-  return new Proxy(madeWith, { get: (_runner, name) => Reflect.get(inCharge(), name) });
 }
 
 /**

@@ -4,7 +4,7 @@ import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/host';
 import { Hosts } from '../base/hosts';
 import { temporaryRunner } from './autocommit';
-import { builderWatcher, followingLocks } from './builders';
+import { builderWatcher, lockFollower } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
@@ -62,6 +62,7 @@ export class Routing {
       return runner;
     };
     const watchBuilder = builderWatcher(dataSource, this);
+    const followLocks = lockFollower(this, () => this.ownRunner());
     this.route(dataSource.manager);
     override(dataSource, {
       query: (sql, parameters, given) => {
@@ -74,7 +75,7 @@ export class Routing {
       createQueryBuilder: (entityOrRunner?: unknown, alias?: string, given?: QueryRunner) => {
         const own = this.ownRunner();
         const named = (alias ? given : entityOrRunner) ?? own;
-        const runner = own && named === own ? followingLocks(own, this.lockedRunner) : named;
+        const runner = own && named === own ? new Proxy(own, followLocks) : named;
         const builder = alias
           ? build.call(sourceFor(runner), entityOrRunner, alias, runner)
           : build.call(sourceFor(runner), runner);
@@ -113,9 +114,6 @@ export class Routing {
   private ownRunner(): QueryRunner | undefined {
     return this.isExempt?.() ? undefined : this.currentRunner();
   }
-
-  private readonly lockedRunner = (): QueryRunner | undefined =>
-    this.host()?.isUnderLock() ? this.ownRunner() : undefined;
 
   private currentRunner(): QueryRunner | undefined {
     const link = this.paused ? undefined : this.hosts.current();
