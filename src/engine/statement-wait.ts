@@ -1,6 +1,6 @@
 import type { AutocommitStatement, StatementSession } from '../contracts/host';
 import { DeadlockError } from '../errors';
-import { ROLLBACK_MS, ROW_CHECK_MS, ROW_RECHECK_MS } from '../support/limits';
+import { ROLLBACK_MS, ROW_CHECK_MS, ROW_RECHECK_MS, UNPROVEN_JAM_MS } from '../support/limits';
 import { settlesWithin } from '../support/promises';
 import type { Configuration } from './configuration';
 import type { Context } from './context';
@@ -16,7 +16,6 @@ export function unlessBlockedByCaller<T>(
   if (!statement.session || database.singleConnection || possibleBlockers(context, database).length === 0)
     return answer;
   const waitMs = context.selfWaitMs() ?? defaults.waitMs;
-  const begunAt = performance.now();
   const watch = async (): Promise<T> => {
     let since: number | undefined;
     for (let ms = ROW_CHECK_MS; !(await settlesWithin(answer, ms));) {
@@ -24,7 +23,7 @@ export function unlessBlockedByCaller<T>(
       if (!session) continue;
       since ??= performance.now();
       if (performance.now() - since < waitMs) continue;
-      const stuck = { control: session.control, since, begunAt };
+      const stuck = { control: session.control, since };
       const isBlocked = await isBlockedBy(possibleBlockers(context, database), stuck, waitMs);
       if (isBlocked && statement.session?.()) await cancel(session, answer, waitMs);
       ms = ROW_RECHECK_MS;
@@ -36,7 +35,8 @@ export function unlessBlockedByCaller<T>(
 
 /** Returns if the statement goes on, or has ended in some other way. */
 async function cancel(session: StatementSession, answer: Promise<unknown>, waitMs: number): Promise<void> {
-  await settlesWithin(session.interrupt(), ROLLBACK_MS);
+  // Until the request has arrived, it could hit the next statement on that session.
+  await settlesWithin(session.interrupt(), UNPROVEN_JAM_MS);
   if (!(await settlesWithin(answer, ROLLBACK_MS))) return;
   await answer.catch((cause: unknown) => {
     if (session.control.classify(cause) !== 'refused') return;

@@ -117,6 +117,11 @@ export function locksRows(sql: string): boolean {
   );
 }
 
+/** PostgreSQL's DDL that commits several times. If it is stopped, an invalid index or half a partition stays. */
+export function runsInStages(sql: string): boolean {
+  return statementsIn(sql).some((statement) => /^(?:create|drop|reindex|alter)\b.*\bconcurrently\b/is.test(statement));
+}
+
 export function isCommit(sql: string): boolean {
   return statementsIn(sql).some((statement) => COMMIT.test(statement));
 }

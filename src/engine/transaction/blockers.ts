@@ -10,8 +10,8 @@ export interface StuckStatement {
   /** That of its session. */
   readonly control: TransactionControl;
   readonly since: number;
-  /** The earliest that its transaction can have begun. */
-  readonly begunAt: number;
+  /** The earliest that its transaction can have begun. Without it, no session behind a pooler is taken for its. */
+  readonly begunAt?: number;
 }
 
 /** The chain's open transactions in the database. */
@@ -33,7 +33,7 @@ export async function isBlockedBy(
 async function blocks({ session, control, connection }: Transaction, stuck: StuckStatement): Promise<unknown> {
   const now = performance.now();
   const ask = async (from?: 'outside'): Promise<boolean | undefined> =>
-    control.blocks?.(stuck.control, now - stuck.since, now - stuck.begunAt, from);
+    control.blocks?.(stuck.control, now - stuck.since, now - (stuck.begunAt ?? Infinity), from);
   if (connection.streaming) return ask('outside');
   return !session.mutex.locked && session.mutex.run(() => session.send(ask));
 }

@@ -1,4 +1,4 @@
-import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
+import type { DatabaseHost, ForeignTransaction, Snapshot, StatementSession } from '../../contracts/host';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
@@ -19,6 +19,7 @@ import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
 import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
+import { RunningStatement } from './running-statement';
 import { answeredWithRollback, effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
@@ -34,14 +35,14 @@ export class OwnConnection {
   /** Keeps a statement from overtaking one that waits for its check. */
   readonly #turns = new Mutex();
   #begun: Begun | undefined;
-  /** After a refusal, the user's clean-up may not have reached the session. */
+  /** After a refusal, the user's clean-up may not have reached the session, or a cancellation may be on its way. */
   #refused = false;
   #cancellation: Cancellation | undefined;
 
   constructor(
     private readonly hosts: Hosts,
     private readonly run: (sql: string) => Promise<unknown>,
-    private readonly client: Stoppable,
+    private readonly client: Stoppable & { session(): StatementSession },
     /** Whether its last user has left it in a transaction, which a BEGIN would not replace. */
     isLeftOpen: boolean,
   ) {
@@ -125,11 +126,14 @@ export class OwnConnection {
     if (begun && isRead(sql)) await host.foreignRead(begun);
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;
-    const sendNow = (): Promise<T> => this.#send(sql, send);
+    const running = new RunningStatement(sql);
+    const sendNow = (): Promise<T> =>
+      running.follow(this.#send(sql, send), this.client.session).finally(() => (this.#refused ||= running.interrupted));
     return host.autocommit({
       ...effectsOf(sql),
       mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || (cancellation?.unanswered ?? false),
       connected: () => true,
+      session: running.session,
       cancellation,
       send: (admit) => admit().then(() => cancellation?.follow(sendNow(), endOfStream) ?? sendNow()),
     });

@@ -74,7 +74,7 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   private sendOutside<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const host = this.hosts.last;
     if (!host?.checksStatements()) return this.sendThroughPool(send);
-    const running = new RunningStatement();
+    const running = new RunningStatement(sql);
     const cancellation = Cancellation.of(sql, { cancel: () => running.session()?.interrupt(), close: ignore });
     const sendAdmitted = async (client: Client, admit: () => Promise<void>): Promise<T> => {
       if (host.isUnderLock() && (await this.pool.isLeftOpen?.(client))) throw leftInTransaction();

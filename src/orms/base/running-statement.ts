@@ -1,9 +1,12 @@
 import type { StatementSession } from '../../contracts/host';
+import { runsInStages } from '../../sql/statement-text';
 
-/** A statement outside the library's transactions. Its session can be reached only while it runs. */
+/** A statement outside the library's transactions. Its session can be reached only while it is safe to stop. */
 export class RunningStatement {
   #open: (() => StatementSession) | undefined;
   #interrupted = false;
+
+  constructor(private readonly sql: string) {}
 
   /** If so, the request may still be on its way, and would hit the connection's next user. */
   get interrupted(): boolean {
@@ -11,7 +14,7 @@ export class RunningStatement {
   }
 
   readonly session = (): StatementSession | undefined => {
-    const session = this.#open?.();
+    const session = runsInStages(this.sql) ? undefined : this.#open?.();
     return session && { control: session.control, interrupt: () => ((this.#interrupted = true), session.interrupt()) };
   };
 

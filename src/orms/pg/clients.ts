@@ -1,5 +1,6 @@
 // What `pool.connect()` gives.
 import { EventEmitter } from 'node:events';
+import type { StatementSession } from '../../contracts/host';
 import { PropagationError } from '../../errors';
 import { abandonCursor, restsInTransaction } from '../../sql/pg-client';
 import { deferred, ignore } from '../../support/promises';
@@ -32,12 +33,9 @@ export function checkedClient(client: PgClient, { hosts, sessionOf }: PoolRoutin
   const { query, release } = client as Record<'query' | 'release', Method>;
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
   const close = (): void => (abandonCursor(client), void client.end());
-  const own = new OwnConnection(
-    hosts,
-    send,
-    { cancel: () => sessionOf(client).interrupt(), close },
-    restsInTransaction(client),
-  );
+  const session = (): StatementSession => sessionOf(client);
+  const cancel = (): Promise<unknown> => session().interrupt();
+  const own = new OwnConnection(hosts, send, { session, cancel, close }, restsInTransaction(client));
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

@@ -14,7 +14,7 @@ export function stoppableWrite(
   borrow: (follow: Follow) => Promise<BareConnection>,
   sendOn: (ref: TransactionRef) => Promise<unknown>,
 ): Pick<AutocommitStatement<unknown>, 'cancellation' | 'mayLandAfter' | 'send' | 'session'> {
-  const running = new RunningStatement();
+  const running = new RunningStatement(sql);
   let unfit = false;
   const cancellation = Cancellation.of(sql, {
     borrowed: true,

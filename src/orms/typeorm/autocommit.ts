@@ -39,6 +39,11 @@ function stoppable(runner: Runner, { driver }: Source): Stoppable {
   return { borrowed: temporary.has(runner), cancel: () => open().interrupt?.(), close: () => open().destroy?.() };
 }
 
+function sessionOf(runner: Runner, { driver }: Source): StatementSession {
+  const session = driver.open(runner, undefined);
+  return { control: session.control, interrupt: async () => session.interrupt?.() };
+}
+
 function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
   const released = deferred();
   const { release } = runner;
@@ -64,9 +69,16 @@ export function checkStatements(
     if (!temporary.has(runner)) state = 'refused';
     throw error;
   };
-  const interruptible = (): StatementSession => {
-    const opened = source.driver.open(runner, undefined);
-    return { control: opened.control, interrupt: async () => ((state = 'refused'), opened.interrupt?.()) };
+  /** The driver runs the first, and the others wait in its queue. */
+  const sent: RunningStatement[] = [];
+  const follow = <T>(statement: RunningStatement, answer: Promise<T>): Promise<T> => {
+    sent.push(statement);
+    return statement
+      .follow(answer, () => sessionOf(runner, source))
+      .finally(() => {
+        sent.splice(sent.indexOf(statement), 1);
+        if (statement.interrupted) state = 'refused';
+      });
   };
   const { status } = source.driver;
   let session: OwnSession | undefined;
@@ -95,12 +107,12 @@ export function checkStatements(
     if (state === 'unchecked') state = 'checked';
     const writes = host.isUnderLock() && writesIn(source.driver, sql);
     if (writes && inTransaction) ownSession()?.noteWrite(host);
-    const running = new RunningStatement();
+    const running = new RunningStatement(sql);
     let admitted = false;
     const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
-      session: () => (status && !runner.isReleased ? running.session() : undefined),
+      session: () => (status && sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       mayLandAfter: () => cancellation?.unanswered ?? false,
       async send(admit) {
@@ -109,7 +121,7 @@ export function checkStatements(
         await admit();
         admitted = true;
         const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
-        const result = await running.follow(cancellation?.follow(send(), endOf) ?? send(), interruptible);
+        const result = await follow(running, cancellation?.follow(send(), endOf) ?? send());
         if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
         return result;
       },

@@ -1,7 +1,9 @@
 // PgBouncer gives the server's connection to another client between transactions, so a session lock is not enough.
+import { expect } from 'chai';
+import { withTransaction } from 'locked-transactional';
 import { postgresTargets } from '../../support/faults/inspect';
 import { startPgBouncer } from '../../support/faults/pgbouncer';
-import { describeRaces } from '../../support/race';
+import { describeRaces, newCounter } from '../../support/race';
 import { databaseUrl } from '../../support/stack';
 import { auditCases } from './audit-cases';
 import { caughtErrorCases } from './caught-error-cases';
@@ -26,6 +28,18 @@ describe('PgBouncer in transaction mode', () => {
       lostKeyCases(scene);
       auditCases(scene, target);
       outlivingCases(scene, target);
+
+      it("leaves a slow statement alone while a stranger waits for its parent's row", async () => {
+        const key = await newCounter(stack);
+        const slow = () => stack.query('DO $$ BEGIN PERFORM pg_sleep(1.2); COMMIT; END $$');
+        let stranger!: Promise<unknown>;
+        await withTransaction({ waitMs: 200 }, async () => {
+          await stack.rows.update(key, 1);
+          stranger = scene.outsider.run(`UPDATE counter SET value = 2 WHERE id = '${key}'`);
+          await withTransaction({ propagation: 'NOT_SUPPORTED', waitMs: 200 }, slow);
+        }).finally(() => stranger);
+        expect(await stack.rows.read(key)).to.equal(2);
+      });
     });
   }
 });
