@@ -61,8 +61,10 @@ export interface Connection {
   readonly control: TransactionControl;
   /** True while a stream has the connection, so that no other statement would be answered. */
   readonly streaming?: boolean;
-  /** While `streaming`, where that hides the end of the session: asks on another connection if it has its guards. */
+  /** While it is busy in a way that hides the end of the session, as in a stream: asks whether that has its guards. */
   guardsStand?(): Promise<boolean> | undefined;
+  /** Returns a promise if a stream or the like may still be ahead of the next statement. It never rejects. */
+  drained?(): Promise<unknown> | undefined;
   /** Called once, before anything else is sent, unless `Database.canBeginAtOnce` allows otherwise. */
   bind(link: TransactionLink): void;
   /**

@@ -2,7 +2,7 @@ import type { TransactionLink } from '../contracts/connection';
 import type { AutocommitStatement } from '../contracts/host';
 import type { Grant } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
-import { deferred, type Wait } from '../support/promises';
+import { deferred, ignore, type Wait } from '../support/promises';
 import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
 import { Context } from './context';
 import { check, confirm, keepKeysForALease, keepKeysUntil } from './invariant';
@@ -94,13 +94,15 @@ async function sendChecked<T>(
   const answered = deferred();
   let relied = NO_GRANTS;
   let stopWatching: (() => Wait) | undefined;
+  const commitStillRuns = async (): Promise<boolean> =>
+    Boolean(statement.commits?.() && (await statement.session?.()?.control.isRunning?.().catch(ignore)));
   const admit = async (): Promise<void> => {
     await awaitFreshness(context, database, undefined, () => statement.reads());
     await confirm(context.relied, statement.writes());
     relied = context.relied;
     check(relied);
     checkLeases(context, database);
-    if (statement.writes()) void keepKeysUntil(relied, answered.promise);
+    if (statement.writes()) void keepKeysUntil(relied, answered.promise, undefined, commitStillRuns);
     stopWatching = cancellation && interruptOnLoss(relied, () => cancellation.send());
   };
   // Its call may have ended since, and the write still rests on what that read.

@@ -55,12 +55,17 @@ function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefin
 }
 
 /** Keeps the keys until work that can no longer be stopped has been stored, even if their grants are lost meanwhile. */
-export function keepKeysUntil<T>(grants: readonly Grant[], stored: Promise<T>, except?: Committer): Promise<T> {
+export function keepKeysUntil<T>(
+  grants: readonly Grant[],
+  stored: Promise<T>,
+  except?: Committer,
+  stillRuns?: StillRuns,
+): Promise<T> {
   // The session's own guard lasts anyway. But a lock around it may pass to a caller that takes no guard, and the owner
   // of a grant that still stands must hear how this ends.
   const kept = except ? grants.filter(({ guard, parent, stands }) => guard !== except || parent || stands) : grants;
   if (kept.length === 0) return stored;
-  const stillRuns = questionFor(except);
+  stillRuns ??= questionFor(except);
   for (const grant of kept) grant.beginCommit(stillRuns);
   return stored.finally(() => kept.forEach((grant) => void grant.endCommit(stillRuns)));
 }

@@ -47,6 +47,11 @@ export class PostgresControl extends StandardControl implements TransactionContr
     this.guardedBegin = new GuardedBegin(sql, hints, this.waits, this.transaction, this);
   }
 
+  /** A ping would wait behind it. The server counts it as a running statement. */
+  get cannotPing(): boolean {
+    return this.sql.hasOpenCursor ?? false;
+  }
+
   begin(request: BeginRequest): Promise<GuardResult> {
     if (this.sessionLocks.any) return this.beginWithKeptGuards(request);
     return this.guardedBegin.send(request, request.guard && withLocks(request.guard));

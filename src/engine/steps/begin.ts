@@ -11,6 +11,7 @@ import { checkLeases } from '../statement-rules';
 import { rollBack } from '../transaction/completion';
 import type { Scope } from '../transaction/scope';
 import type { Session } from '../transaction/session';
+import { Silence } from '../transaction/silence-watch';
 import { Transaction } from '../transaction/transaction';
 import { TransactionGrants } from '../transaction/transaction-grants';
 import { admitToPool } from './admit';
@@ -91,7 +92,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   } catch (error) {
     stopWatching();
     await (session ? session.release(() => call.closeGrants()) : call.closeGrants());
-    throw error;
+    throw explain(call, error);
   }
   const { plan, grants, reporter } = call;
   const owned = new TransactionGrants(grants);
@@ -123,8 +124,13 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
     stopWatching();
     if (error instanceof StandAside) await rollBack(root, error).then(() => session.release());
     else await abandon(root, error);
-    throw error;
+    throw explain(call, error);
   }
+}
+
+/** An inherited session that has gone silent has taken a caller's key with it. */
+function explain({ reliance }: Call, error: unknown): unknown {
+  return (error instanceof Silence && reliance.grants.find(({ stands }) => !stands)?.whyGone()) || error;
 }
 
 function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceInLine): Promise<void> {
@@ -140,7 +146,7 @@ function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceI
     ? grants[0]?.terms.predecessor?.raised === false
     : call.budget.contended;
   const guards = new GuardAttempts(session, false, likelyBusy);
-  const inTurn = <T>(task: () => Promise<T>): Promise<T> => session.mutex.run(task);
+  const inTurn = <T>(task: () => Promise<T>): Promise<T> => session.unlessSilent(session.mutex.run(task));
   const attempt = (waitMs: number): Promise<GuardResult> => {
     if (transaction.failed.raised) throw transaction.failed.reason;
     const early = request.headStart?.takeAnswer();

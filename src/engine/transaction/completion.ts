@@ -34,9 +34,12 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     steps?.workEnded();
     assertCommittable(root);
     transaction.moveTo('committing');
-    const keeping = session.keepNeededGuards();
-    if (keeping) await inTime(transaction, keeping).catch((error: unknown) => failBeforeCommit(transaction, error));
     const { relied, receipt } = transaction;
+    // The check would be old by the time that COMMIT left the driver's queue.
+    const ahead = relied.some(({ guard, parent }) => guard !== session || parent) && transaction.connection.drained?.();
+    if (ahead) await beforeCommit(transaction, ahead);
+    const keeping = session.keepNeededGuards();
+    if (keeping) await beforeCommit(transaction, keeping);
     if (receipt) await writeReceipt(transaction, receipt);
     const confirmed = confirm(relied, true, session);
     if (confirmed) await confirmed;
@@ -107,11 +110,15 @@ function lockForCommit({ session, aborted }: Transaction): Wait {
 
 /** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */
 function inTime<T>({ deadline, session }: Pick<Transaction, 'deadline' | 'session'>, sent: Promise<T>): Promise<T> {
-  const answer = session.guarded.length > 0 ? session.heartbeat.silenced.race(sent) : sent;
+  const answer = session.unlessSilent(sent);
   if (deadline === Infinity) return answer;
   return settlesWithin(answer, Math.max(deadline - performance.now(), 0) + ROLLBACK_MS).then((settled) =>
     settled ? answer : Promise.reject(new Silence('The database did not answer within timeoutMs.')),
   );
+}
+
+function beforeCommit(transaction: Transaction, sent: Promise<unknown>): Promise<unknown> {
+  return inTime(transaction, sent).catch((error: unknown) => failBeforeCommit(transaction, error));
 }
 
 function failBeforeCommit(transaction: Transaction, cause: unknown): never {

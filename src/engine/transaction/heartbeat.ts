@@ -7,7 +7,7 @@ import { settlesWithin, type Wait } from '../../support/promises';
 import { Signal } from '../../support/signal';
 import { NoteBoard, notesOf } from '../note-board';
 import { notConfirmed } from './losses';
-import { SilenceWatch, type SilentSession } from './silence-watch';
+import { findSilence, SilenceWatch, type Silence, type SilentSession } from './silence-watch';
 
 /** The share of a lease after which a silent session may be close enough to its eviction to be in doubt. */
 const DOUBT_AT = 0.8;
@@ -78,9 +78,7 @@ export class Heartbeat {
     return session.mutex.run(async () => {
       const sentAt = performance.now();
       try {
-        const { control } = session.connection;
-        if (session.usable && this.#leaseMs < Infinity)
-          await control.ping?.(this.#board && notesOf(control, session.guarded));
+        if (session.usable && this.#leaseMs < Infinity) await this.#askServer();
         this.heard(sentAt);
         return true;
       } catch (error) {
@@ -101,14 +99,20 @@ export class Heartbeat {
     });
   }
 
+  #askServer(): Wait {
+    const { session } = this;
+    const { control } = session.connection;
+    if (!control.cannotPing) return control.ping?.(this.#board && notesOf(control, session.guarded));
+    return findSilence(session, this.#leaseMs).then((silence) => silence && this.#giveUp(silence));
+  }
+
   /** A running statement, or a stream, may be waiting for the very transaction that asks. */
   async #askWithoutWaiting(): Promise<boolean> {
     const { session } = this;
     const { connection, mutex } = session;
     const isFree = (): boolean => !connection.streaming && (!mutex.locked || this.#pings > 0);
     if (isFree()) return this.ping();
-    const asked = connection.streaming ? connection.guardsStand?.() : undefined;
-    const stand = await (asked?.catch(() => undefined) ?? readSockets().then(() => true));
+    const stand = await (connection.guardsStand?.()?.catch(() => undefined) ?? readSockets().then(() => true));
     if (isFree()) return this.ping();
     if (stand === false && connection.streaming) session.broken(undefined);
     return stand === true || !session.usable;
@@ -120,17 +124,16 @@ export class Heartbeat {
       this.#schedule(leaseMs);
       this.#board ??= NoteBoard.of(session.database);
       this.updateNotes();
-      if (session.mutex.locked) (this.#silenceWatch ??= this.#watchSilence()).beat(leaseMs);
+      if (session.mutex.locked)
+        (this.#silenceWatch ??= new SilenceWatch(session, (cause) => this.#giveUp(cause))).beat(leaseMs);
       else if (this.#leaseMs < Infinity) void this.ping();
     };
     this.#timer = new Timer(leaseMs / 3, beat, false);
   }
 
-  #watchSilence(): SilenceWatch {
-    return new SilenceWatch(this.session, (cause) => {
-      this.session.broken(cause);
-      this.silenced.raise(cause);
-    });
+  #giveUp(cause: Silence): void {
+    this.session.broken(cause);
+    this.silenced.raise(cause);
   }
 }
 

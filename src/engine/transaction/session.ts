@@ -123,6 +123,11 @@ export class Session implements Guard, OpenSession {
     }
   }
 
+  /** Settles as the answer does, or rejects when the connection is found to be silent. Only one with guards is watched. */
+  unlessSilent<T>(answer: Promise<T>): Promise<T> {
+    return this.#guarded.length > 0 ? this.heartbeat.silenced.race(answer) : answer;
+  }
+
   broken(cause: unknown): void {
     if (this.#state === 'closed') return;
     this.#dirty = true;
@@ -233,7 +238,8 @@ export class Session implements Guard, OpenSession {
 
   async #renewConnection(): Promise<Session> {
     try {
-      this.#connection = await this.mutex.run(async () => (await this.#connection.successor?.()) ?? this.#connection);
+      const next = this.mutex.run(async () => (await this.#connection.successor?.()) ?? this.#connection);
+      this.#connection = await this.unlessSilent(next);
       return this;
     } catch (error) {
       this.broken(error);

@@ -34,21 +34,31 @@ export class SilenceWatch {
     this.#turn = turn;
     if (this.#beats < BEATS_TO_ASK || this.#asking) return;
     this.#asking = true;
-    void this.#ask(turn, Math.max(leaseMs, ROLLBACK_MS)).finally(() => (this.#asking = false));
+    void this.#ask(turn, leaseMs).finally(() => (this.#asking = false));
   }
 
-  async #ask(turn: number, withinMs: number): Promise<void> {
-    const { connection, mutex, guarded } = this.session;
-    const key = guarded[0]?.guardKey;
-    if (key === undefined) return;
-    const done = new AbortController();
-    const ended = start(async () => connection.control.sessionEnded?.(key, done.signal)).catch(() => false);
-    const answered = await settlesWithin(ended, withinMs);
-    done.abort();
-    if (answered && !(await ended)) return;
+  async #ask(turn: number, leaseMs: number): Promise<void> {
+    const { mutex } = this.session;
+    const silence = await findSilence(this.session, leaseMs);
+    if (!silence) return;
     // A COMMIT drops its guards just before it answers.
     if ((await settlesWithin(mutex.drained(), LAST_ANSWER_MS)) || mutex.turn !== turn) return;
-    const found = answered ? 'another shows that its session has ended' : 'so has a new one';
-    this.giveUp(new Silence(`The connection to the database has gone silent, and ${found}.`));
+    this.giveUp(silence);
   }
+}
+
+/** Asks on a new connection. Gives nothing if the session still has its guards, or the server cannot tell. */
+export async function findSilence(
+  { connection, guarded }: SilentSession,
+  leaseMs: number,
+): Promise<Silence | undefined> {
+  const key = guarded[0]?.guardKey;
+  if (key === undefined) return undefined;
+  const done = new AbortController();
+  const ended = start(async () => connection.control.sessionEnded?.(key, done.signal)).catch(() => false);
+  const answered = await settlesWithin(ended, Math.max(leaseMs, ROLLBACK_MS));
+  done.abort();
+  if (answered && !(await ended)) return undefined;
+  const found = answered ? 'another shows that its session has ended' : 'so has a new one';
+  return new Silence(`The connection to the database has gone silent, and ${found}.`);
 }

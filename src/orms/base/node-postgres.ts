@@ -3,7 +3,6 @@ import { isInTransaction, runningQuery, sendTogether, type PgSession } from '../
 import { askOutsidePool } from '../../sql/pg-outside';
 import { sendAhead } from '../../sql/pg-pipeline';
 import { PgpoolCheck } from '../../sql/pgpool';
-import { PING } from '../../sql/postgres-sql';
 import type { BuiltInDriver } from './session';
 
 /** The driver for one pool of `pg`, whichever ORM has it. */
@@ -11,11 +10,9 @@ export function nodePostgres(settings: () => PoolSettings | undefined): BuiltInD
   const pgpool = new PgpoolCheck();
   return {
     before: (client, statements) => pgpool.before(client, statements),
-    run(client, statements) {
-      // A ping would wait behind an open cursor. The server counts that as a running statement, and evicts nobody.
-      if (statements[0]?.endsWith(PING) && runningQuery(client)?.cursor) return Promise.resolve({ rows: [] });
-      return sendTogether(client, statements[0]?.startsWith('START') ? afterLeftovers(client, statements) : statements);
-    },
+    run: (client, statements) =>
+      sendTogether(client, statements[0]?.startsWith('START') ? afterLeftovers(client, statements) : statements),
+    hasOpenCursor: (client) => Boolean(runningQuery(client)?.cursor),
     runAhead: sendAhead,
     sessionId: (client) => client.processID,
     askOutside: (client, sql, done) => askOutsidePool(client, settings(), sql, done),

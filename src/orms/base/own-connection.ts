@@ -89,6 +89,7 @@ export class OwnConnection {
 
   /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
   #inOwnTransaction<T>(host: DatabaseHost, sql: string, send: () => Promise<T>): Promise<T> {
+    const commit = new RunningStatement('COMMIT');
     const sendAndCommit = async (admit: () => Promise<void>): Promise<T> => {
       await admit();
       let result: T;
@@ -100,7 +101,7 @@ export class OwnConnection {
         await this.run('ROLLBACK').catch(() => this.client.close());
         throw error;
       }
-      await this.run('COMMIT').catch((cause: unknown) => {
+      await this.#follow(commit, this.run('COMMIT')).catch((cause: unknown) => {
         throw isInDoubt(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
       });
       return result;
@@ -110,6 +111,7 @@ export class OwnConnection {
       commits: () => true,
       mayLandAfter: (error) => error instanceof CommitUnknownError,
       connected: () => true,
+      session: commit.session,
       send: sendAndCommit,
     });
   }
@@ -127,8 +129,7 @@ export class OwnConnection {
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;
     const running = new RunningStatement(sql);
-    const sendNow = (): Promise<T> =>
-      running.follow(this.#send(sql, send), this.client.session).finally(() => (this.#refused ||= running.interrupted));
+    const sendNow = (): Promise<T> => this.#follow(running, this.#send(sql, send));
     return host.autocommit({
       ...effectsOf(sql),
       mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || (cancellation?.unanswered ?? false),
@@ -137,6 +138,10 @@ export class OwnConnection {
       cancellation,
       send: (admit) => admit().then(() => cancellation?.follow(sendNow(), endOfStream) ?? sendNow()),
     });
+  }
+
+  #follow<T>(statement: RunningStatement, answer: Promise<T>): Promise<T> {
+    return statement.follow(answer, this.client.session).finally(() => (this.#refused ||= statement.interrupted));
   }
 
   #noteStart(sql: string): void {

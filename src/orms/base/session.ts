@@ -11,6 +11,7 @@ export interface BuiltInDriver<Client> extends SqlDriver<Client> {
   before?(client: Client, statements: readonly string[]): Wait;
   /** See `SqlChannel.runAhead`. */
   runAhead?(client: Client, statement: string): Promise<SqlResult> | undefined;
+  hasOpenCursor?(client: Client): boolean;
   /** See `SqlChannel.runOutside`, where `askOutside` may fall back on the pool. */
   runOutside?(client: Client, sql: string): Promise<unknown>;
 }
@@ -47,6 +48,10 @@ export class DriverSession<Client, Control extends TransactionControl = Transact
 
   get sessionId(): number {
     return this.driver.sessionId(this.client);
+  }
+
+  get hasOpenCursor(): boolean {
+    return this.driver.hasOpenCursor?.(this.client) ?? false;
   }
 
   run(statements: readonly string[]): Promise<SqlResult> {

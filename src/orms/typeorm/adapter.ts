@@ -10,11 +10,11 @@ import { quote } from '../../support/quote';
 import { refuseRoutedPool } from '../base/hosts';
 import { adoptRunner } from './adopt-runner';
 import type { Driver } from './driver';
-import { hasSubscriber } from './gated-methods';
 import { refuseOriginalPackage } from './original-package';
 import { Routing } from './routing';
 import { asRunner, defaultIsolation, linkOf } from './runner';
 import { RunnerConnection } from './runner-connection';
+import { hasSubscriber } from './subscribers';
 
 /** Those of pg and of mysql2. */
 interface Pools {

@@ -1,8 +1,8 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import type { DatabaseHost, StatementSession } from '../../contracts/host';
-import { fitsInTransaction, isRead, isRollback } from '../../sql/statement-text';
-import { deferred, start } from '../../support/promises';
+import { fitsInTransaction, isCommit, isRead, isRollback } from '../../sql/statement-text';
+import { deferred, ignore, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { RunningStatement } from '../base/running-statement';
@@ -13,6 +13,7 @@ import { admitUngated, isSendingAdmitted } from './passes';
 import { refuseReplica } from './replica';
 import { asRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
 import { admitOnPooled, distrustConnection, OwnSession } from './session-status';
+import { checkAfterSubscribers } from './subscribers';
 
 /** Those that TypeORM makes for one operation. A user's own runner may rely on the state of its session. */
 const temporary = new WeakSet<Runner>();
@@ -85,6 +86,8 @@ export function checkStatements(
   const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
     if (isRead(sql)) await refuseReplica(runner, host);
+    // The check would be old by the time that a COMMIT left the driver's queue.
+    if (isCommit(sql) && !runner.isReleased) await status?.ask(runner).catch(ignore);
     if (inTransaction || !status || runner.isReleased) return;
     if (temporary.has(runner)) await admitOnPooled(runner, status, sql);
     else await ownSession()?.admit(sql, host);
@@ -121,7 +124,11 @@ export function checkStatements(
         await admit();
         admitted = true;
         const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
-        const result = await follow(running, cancellation?.follow(send(), endOf) ?? send());
+        const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
+        const answer = stores
+          ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, send)
+          : send();
+        const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
         if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
         return result;
       },

@@ -57,6 +57,8 @@ export interface Session {
   watch?(onBroken: (cause: unknown) => void): (destroyed: boolean) => void;
   /** See `Connection.guardsStand`. */
   guardsStand?(): Promise<boolean>;
+  /** Resolves with true when the server has answered. Nothing if the driver is running a statement. */
+  answersIfIdle?(): Promise<boolean> | undefined;
   interrupt?(): Promise<void>;
   /** Keeps the connection from going back to the pool. */
   destroy?(): void;

@@ -1,5 +1,5 @@
 import { errorMonitor, type EventEmitter } from 'node:events';
-import type { DataSource, EntitySubscriberInterface } from 'typeorm';
+import type { DataSource } from 'typeorm';
 import type { Mark, TransactionLink } from '../../contracts/connection';
 import { PropagationError } from '../../errors';
 import type { Begun } from '../../sql/dialects';
@@ -22,6 +22,7 @@ import {
 } from './passes';
 import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
+import { hasSubscriber } from './subscribers';
 import type { UnfinishedWork } from './unfinished-work';
 
 /** What the runner's own outermost COMMIT, ROLLBACK and release do, in a transaction that the user began. */
@@ -31,10 +32,6 @@ export interface Ending extends Begun {
   release(): Promise<void>;
   /** The library is done with the connection, and the hooks come next. */
   handedBack(): void;
-}
-
-export function hasSubscriber(dataSource: DataSource, listener: keyof EntitySubscriberInterface): boolean {
-  return dataSource.subscribers.some((subscriber) => subscriber[listener]);
 }
 
 /** The methods that a runner has while it belongs to a transaction of the library. */

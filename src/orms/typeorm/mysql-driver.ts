@@ -16,6 +16,8 @@ interface MysqlClient extends EventEmitter {
   readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
+  /** Only mysql2 has it. */
+  readonly stream?: { destroy(error: Error): unknown };
 }
 
 const AUTOCOMMIT = 2;
@@ -52,6 +54,12 @@ const status: StatusReader = {
 function connectOutsidePool(client: MysqlClient): MysqlClient {
   const Client = client.constructor as new (pool: undefined, options: { config: object }) => MysqlClient;
   return new Client(undefined, { config: client.config }).on('error', ignore);
+}
+
+/** By itself, the driver would leave the statements under way unanswered for ever. */
+function destroy(client: MysqlClient): void {
+  client.on('error', ignore).destroy();
+  client.stream?.destroy(new Error('Connection closed, since it is unfit for the pool.'));
 }
 
 const mysql2: SqlDriver<MysqlClient> = {
@@ -94,7 +102,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
         guardsStand: () =>
           control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
         interrupt: () => session.interrupt(),
-        destroy: () => client.destroy(),
+        destroy: () => destroy(client),
       };
     },
   };

@@ -80,6 +80,12 @@ class PostgresSession implements Session {
     return watchErrors(this.session.client as PgClient, onBroken);
   }
 
+  /** An empty statement works in an aborted transaction too. */
+  answersIfIdle(): Promise<boolean> | undefined {
+    const { client } = this.session;
+    return runningQuery(client) ? undefined : sendTogether(client, [';']).then(() => true);
+  }
+
   interrupt(): Promise<void> {
     return this.session.interrupt();
   }

@@ -3,10 +3,11 @@ import type { Connection, Moment, TransactionLink } from '../../contracts/connec
 import type { TransactionControl } from '../../contracts/control';
 import { ignore } from '../../support/promises';
 import type { Session, Source } from './driver';
-import { gatedMethods, hasSubscriber, type Ending } from './gated-methods';
+import { gatedMethods, type Ending } from './gated-methods';
 import { listen } from './listeners';
 import { withPass } from './passes';
 import { asRunner, clientOf, override, setLink, type Runner } from './runner';
+import { hasSubscriber } from './subscribers';
 import { UnfinishedWork } from './unfinished-work';
 
 const EVENTS = {
@@ -83,7 +84,13 @@ export class RunnerConnection implements Connection {
   }
 
   guardsStand(): Promise<boolean> | undefined {
-    return this.session.guardsStand?.();
+    if (this.streaming) return this.session.guardsStand?.();
+    // TypeORM keeps a statement's error, even the one that ends the session, until these have returned.
+    return hasSubscriber(this.dataSource, 'afterQuery') ? this.session.answersIfIdle?.() : undefined;
+  }
+
+  drained(): Promise<unknown> | undefined {
+    return this.work.hadAny ? this.source.driver.status?.ask(this.runner).catch(ignore) : undefined;
   }
 
   announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {

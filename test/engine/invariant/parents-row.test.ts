@@ -13,6 +13,8 @@ type Work = () => Promise<unknown>;
 const impatient = { dialects: SERVERS, redis: false, options: () => ({ defaults: { waitMs: 200 } }) };
 /** Well beyond the time in which a wait is found and ended. */
 const LONG_MS = 1200;
+/** PostgreSQL's request has the code 1234, 5678. */
+const CANCELLATION = new RegExp(`${Buffer.from('04d2162e', 'hex').toString('latin1')}|KILL QUERY`);
 const outside = (work: Work) => withTransaction({ propagation: 'NOT_SUPPORTED' }, work);
 const update = (key: string) => `UPDATE counter SET value = 2 WHERE id = '${key}'`;
 
@@ -107,8 +109,7 @@ describeRaces("a wait of the user's runner for a call's row", { ...impatient, or
   it('is not answered while its cancellation could still hit the next statement', () =>
     throughProxy(stack, async (proxied, proxy) => {
       const key = await newCounter(proxied);
-      // PostgreSQL's request has the code 1234, 5678.
-      const held = proxy.once('up', /\xd2\x16\x2e|KILL QUERY/, 'hold');
+      const held = proxy.once('up', CANCELLATION, 'hold');
       let answer!: Promise<string>;
       await withTransaction(async () => {
         await proxied.rows.update(key, 1);

@@ -7,10 +7,7 @@ import { increment, incrementIn, newCounter, queued, refuse } from '../../suppor
 import { uniqueKey, type Target } from '../../support/stack';
 import { loseDeadlock } from './support/failures';
 import { NEW, prepareSale, type Scene } from './support/scene';
-
-/** 100,000 rows, which no socket's buffer holds. */
-const DIGITS = `(${Array.from({ length: 10 }, (_, digit) => `SELECT ${digit} AS n`).join(' UNION ')})`;
-const MANY_ROWS = `SELECT REPEAT('x', 500) AS filler FROM ${[...'abcde'].map((name) => `${DIGITS} ${name}`)}`;
+import { MANY_ROWS } from './support/streams';
 
 export function streamCases(scene: Scene, { dialect }: Target): void {
   const { stack, peer } = scene;

@@ -2,7 +2,8 @@ import { once } from 'node:events';
 import { expect } from 'chai';
 import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
-import { describeRaces, increment, incrementIn, newCounter, throughProxy } from '../../support/race';
+import { Barrier, describeRaces, increment, incrementIn, newCounter, throughProxy, until } from '../../support/race';
+import type { Stack } from '../../support/stack';
 import { asVictim, LOCK_ALL } from './support/deadlock';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 import { NEW, prepareSale } from './support/scene';
@@ -50,28 +51,43 @@ describeRaces(
 );
 
 describeRaces('the end of a session', { dialects: ['postgres'], orm: 'typeorm', redis: false }, (direct, peer) => {
+  const HIDERS: Record<string, (stack: Stack, ended: Barrier) => Promise<unknown>> = {
+    'a stream that is not asking for rows': async (stack) => {
+      const rows = await dataSourceOf(stack).manager.queryRunner!.stream('SELECT generate_series(1, 1000)');
+      await once(
+        rows.on('error', () => {}),
+        'readable',
+      );
+    },
+    'an afterQuery subscriber': (stack, ended) => {
+      dataSourceOf(stack).subscribers.push({ afterQuery: ({ success }) => (success ? undefined : ended.pass()) });
+      void answerTo(stack.query('SELECT pg_sleep(20)'));
+      const sleepers = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+      return until('it sleeps', async () => (await detach(() => direct.query(sleepers))).length);
+    },
+  };
   // The server frees the guards after its last message, and closes the socket only later.
-  it('is heard behind a stream that is not asking for rows', () =>
-    throughProxy(direct, async (stack, proxy) => {
-      const key = await newCounter(stack);
-      let child: string | undefined;
-      const parent = async () => {
-        const sell = await prepareSale(stack, key);
-        const [{ id }] = await stack.query('SELECT pg_backend_pid() AS id');
-        const rows = await dataSourceOf(stack).manager.queryRunner!.stream('SELECT generate_series(1, 1000)');
-        await once(
-          rows.on('error', () => {}),
-          'readable',
-        );
-        const lastMessage = proxy.once('down', /57P01/, 'hold-after');
-        await Promise.all([detach(() => direct.query(`SELECT pg_terminate_backend(${id})`)), lastMessage]);
-        await incrementIn(peer, key);
-        child = await answerTo(withTransaction(NEW, sell));
-        proxy.restore();
-      };
-      let method!: Promise<void>;
-      const answer = await answerTo(withLockedTransaction(key, () => (method = parent())));
-      await method;
-      expect([answer, child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 'LockLostError', 1]);
-    }));
+  for (const [hider, hide] of Object.entries(HIDERS)) {
+    it(`is heard behind ${hider}`, () =>
+      throughProxy(direct, async (stack, proxy) => {
+        const key = await newCounter(stack);
+        const ended = new Barrier();
+        let child: string | undefined;
+        const parent = async () => {
+          const sell = await prepareSale(stack, key);
+          const [{ id }] = await stack.query('SELECT pg_backend_pid() AS id');
+          await hide(stack, ended);
+          const lastMessage = proxy.once('down', /57P01/, 'hold-after');
+          await Promise.all([detach(() => direct.query(`SELECT pg_terminate_backend(${id})`)), lastMessage]);
+          await incrementIn(peer, key);
+          child = await answerTo(withTransaction(NEW, sell));
+          ended.open();
+          proxy.restore();
+        };
+        let method!: Promise<void>;
+        const answer = await answerTo(withLockedTransaction({ key, leaseMs: 1500 }, () => (method = parent())));
+        await method;
+        expect([answer, child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 'LockLostError', 1]);
+      }));
+  }
 });

@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, increment, isBusyFor, newCounter, until } from '../../support/race';
+import { onOwnConnection } from './support/own-connection';
 
 const LEASE_MS = 500;
 
@@ -62,3 +63,29 @@ describeRaces(
     }
   },
 );
+
+for (const orm of ['typeorm', 'pg']) {
+  describeRaces(
+    "a COMMIT of the user's own that waits on the server",
+    { dialects: ['postgres'], orm, redis: false },
+    (stack, peer) => {
+      it('keeps the key for longer than a lease, after a timeout', async () => {
+        const sql = SQL.postgres;
+        const blocker = await openSession('postgres', stack.options.url!);
+        await blocker.run(...sql.prepare, ...sql.block);
+        const key = await newCounter(stack);
+        let stored!: Promise<string>;
+        const write = () =>
+          onOwnConnection(stack, async (own) => {
+            for (const each of ['BEGIN', sql.write, 'COMMIT']) await own.query(each);
+          });
+        await answerTo(
+          withLock({ key, guard: true, leaseMs: LEASE_MS, timeoutMs: 500 }, () => (stored = answerTo(write()))),
+        );
+        await sleep(1.5 * LEASE_MS);
+        const busy = await isBusyFor(peer, key).finally(() => blocker.close());
+        expect([busy, await stored]).to.deep.equal([true, 'done']);
+      });
+    },
+  );
+}
