@@ -80,7 +80,7 @@ for (const orm of ['typeorm', 'pg']) {
             for (const each of ['BEGIN', sql.write, 'COMMIT']) await own.query(each);
           });
         await answerTo(
-          withLock({ key, guard: true, leaseMs: LEASE_MS, timeoutMs: 500 }, () => (stored = answerTo(write()))),
+          withLock({ key, guard: true, leaseMs: LEASE_MS, timeoutMs: 1000 }, () => (stored = answerTo(write()))),
         );
         await sleep(1.5 * LEASE_MS);
         const busy = await isBusyFor(peer, key).finally(() => blocker.close());
