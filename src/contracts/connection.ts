@@ -63,8 +63,6 @@ export interface Connection {
   readonly streaming?: boolean;
   /** While it is busy in a way that hides the end of the session, as in a stream: asks whether that has its guards. */
   guardsStand?(): Promise<boolean> | undefined;
-  /** Returns a promise if a stream or the like may still be ahead of the next statement. It never rejects. */
-  drained?(): Promise<unknown> | undefined;
   /** Called once, before anything else is sent, unless `Database.canBeginAtOnce` allows otherwise. */
   bind(link: TransactionLink): void;
   /**

@@ -118,6 +118,8 @@ export interface TransactionControl {
   describeServer?(): Promise<string>;
   /** Shows the server that the holder is alive. It gets the `notes` of a session that has had its guards for long. */
   ping?(notes?: readonly string[]): Promise<void>;
+  /** Returns a promise if the next statement could wait in the driver: behind a stream, or a statement that timed out. */
+  drained?(): Promise<unknown> | undefined;
   /** True while a ping would go unanswered, and the server evicts nobody. `sessionEnded` is asked in its place. */
   readonly cannotPing?: boolean;
   /** For each guard of this session, a text that names its holder to an inspector in another process. */

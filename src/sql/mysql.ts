@@ -149,6 +149,11 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     await this.sql.run(['SELECT 1']);
   }
 
+  /** After a statement that timed out, `investigate` has waited already. */
+  drained(): Promise<unknown> | undefined {
+    return this.mayBeUndone || this.mayHaveEnded ? this.ping() : undefined;
+  }
+
   notes(guards: readonly NamedGuard[]): string[] {
     return guards.map((guard) => noteOf(guard, statements.guardName(guard.key), Number(this.guards.sessionId)));
   }

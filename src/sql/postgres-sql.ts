@@ -14,6 +14,8 @@ export const PROTECT = `SAVEPOINT ${GUARD_SAVEPOINT}`;
 export const RECOVER = `ROLLBACK TO SAVEPOINT ${GUARD_SAVEPOINT}`;
 /** Unlike a SELECT, it takes no snapshot. */
 export const PING = 'SHOW server_version';
+/** It works in an aborted transaction too. */
+export const NOTHING = ';';
 export const BACKEND = 'SELECT pg_backend_pid() AS pid';
 /** Copies of one image share their system identifier. Pgpool-II sends a volatile function to the primary. */
 export const DESCRIBE_SERVER =

@@ -47,9 +47,9 @@ export class PostgresControl extends StandardControl implements TransactionContr
     this.guardedBegin = new GuardedBegin(sql, hints, this.waits, this.transaction, this);
   }
 
-  /** A ping would wait behind it. The server counts it as a running statement. */
+  /** The server counts an open cursor as a running statement. */
   get cannotPing(): boolean {
-    return this.sql.hasOpenCursor ?? false;
+    return this.sql.busyWith === 'cursor';
   }
 
   begin(request: BeginRequest): Promise<GuardResult> {
@@ -166,6 +166,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
 
   async ping(notes: readonly string[] = []): Promise<void> {
     await this.sql.run([withNotes(splitNotes(notes)[0] ?? [], statements.PING)]);
+  }
+
+  drained(): Promise<unknown> | undefined {
+    return this.sql.busyWith && this.sql.run([statements.NOTHING]);
   }
 
   notes(guards: readonly NamedGuard[]): string[] {

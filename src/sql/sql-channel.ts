@@ -33,7 +33,8 @@ export interface OutsideResult extends SqlResult {
 export interface SqlChannel {
   /** The number that the session was given on connecting, where the driver shows it. A pooler makes one up. */
   readonly sessionId?: number | undefined;
-  readonly hasOpenCursor?: boolean;
+  /** What the driver is still running, where it shows that. */
+  readonly busyWith?: 'statement' | 'cursor' | undefined;
   /** Sends the statements in one round trip where the protocol can, and returns the last rows and the last tag. */
   run(statements: readonly string[]): Promise<SqlResult>;
   /** Sends a statement whose answer the next need not wait for. Nothing if the driver cannot keep the two in order. */

@@ -36,7 +36,7 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     transaction.moveTo('committing');
     const { relied, receipt } = transaction;
     // The check would be old by the time that COMMIT left the driver's queue.
-    const ahead = relied.some(({ guard, parent }) => guard !== session || parent) && transaction.connection.drained?.();
+    const ahead = relied.some(({ guard, parent }) => guard !== session || parent) && control.drained?.();
     if (ahead) await beforeCommit(transaction, ahead);
     const keeping = session.keepNeededGuards();
     if (keeping) await beforeCommit(transaction, keeping);

@@ -82,7 +82,10 @@ export class Heartbeat {
         this.heard(sentAt);
         return true;
       } catch (error) {
-        return session.noteFailure(error, sentAt) !== 'other';
+        if (session.noteFailure(error, sentAt) !== 'other') return true;
+        // The driver may have given up on it, and then no ping lasts long enough to look like silence.
+        await this.#askOutside();
+        return !session.usable;
       } finally {
         this.#pings -= 1;
       }
@@ -102,8 +105,12 @@ export class Heartbeat {
   #askServer(): Wait {
     const { session } = this;
     const { control } = session.connection;
-    if (!control.cannotPing) return control.ping?.(this.#board && notesOf(control, session.guarded));
-    return findSilence(session, this.#leaseMs).then((silence) => silence && this.#giveUp(silence));
+    return control.cannotPing ? this.#askOutside() : control.ping?.(this.#board && notesOf(control, session.guarded));
+  }
+
+  async #askOutside(): Promise<void> {
+    const silence = await findSilence(this.session, this.#leaseMs);
+    if (silence) this.#giveUp(silence);
   }
 
   /** A running statement, or a stream, may be waiting for the very transaction that asks. */

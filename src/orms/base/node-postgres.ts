@@ -12,7 +12,10 @@ export function nodePostgres(settings: () => PoolSettings | undefined): BuiltInD
     before: (client, statements) => pgpool.before(client, statements),
     run: (client, statements) =>
       sendTogether(client, statements[0]?.startsWith('START') ? afterLeftovers(client, statements) : statements),
-    hasOpenCursor: (client) => Boolean(runningQuery(client)?.cursor),
+    busyWith(client) {
+      const query = runningQuery(client);
+      return query?.cursor ? 'cursor' : query ? 'statement' : undefined;
+    },
     runAhead: sendAhead,
     sessionId: (client) => client.processID,
     askOutside: (client, sql, done) => askOutsidePool(client, settings(), sql, done),

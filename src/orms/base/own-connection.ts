@@ -2,6 +2,7 @@ import type { DatabaseHost, ForeignTransaction, Snapshot, StatementSession } fro
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
+import { NOTHING } from '../../sql/postgres-sql';
 import type { SqlResult } from '../../sql/sql-channel';
 import {
   endsTransaction,
@@ -27,6 +28,12 @@ type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (Forei
   wrote: boolean;
 };
 
+interface OwnClient extends Stoppable {
+  session(): StatementSession;
+  /** Whether the driver is still running something, such as a cursor. */
+  isBusy(): boolean;
+}
+
 const NO_ANSWER =
   'The COMMIT of this write got no answer, so it may or may not be stored. Read it back under the same key.';
 
@@ -42,7 +49,7 @@ export class OwnConnection {
   constructor(
     private readonly hosts: Hosts,
     private readonly run: (sql: string) => Promise<unknown>,
-    private readonly client: Stoppable & { session(): StatementSession },
+    private readonly client: OwnClient,
     /** Whether its last user has left it in a transaction, which a BEGIN would not replace. */
     isLeftOpen: boolean,
   ) {
@@ -128,6 +135,8 @@ export class OwnConnection {
     if (begun && isRead(sql)) await host.foreignRead(begun);
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;
+    // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
+    if (host.isUnderLock() && (cancellation ?? isCommit(sql)) && this.client.isBusy()) await this.run(NOTHING);
     const running = new RunningStatement(sql);
     const sendNow = (): Promise<T> => this.#follow(running, this.#send(sql, send));
     return host.autocommit({

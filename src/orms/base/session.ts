@@ -11,7 +11,7 @@ export interface BuiltInDriver<Client> extends SqlDriver<Client> {
   before?(client: Client, statements: readonly string[]): Wait;
   /** See `SqlChannel.runAhead`. */
   runAhead?(client: Client, statement: string): Promise<SqlResult> | undefined;
-  hasOpenCursor?(client: Client): boolean;
+  busyWith?(client: Client): SqlChannel['busyWith'];
   /** See `SqlChannel.runOutside`, where `askOutside` may fall back on the pool. */
   runOutside?(client: Client, sql: string): Promise<unknown>;
 }
@@ -50,8 +50,8 @@ export class DriverSession<Client, Control extends TransactionControl = Transact
     return this.driver.sessionId(this.client);
   }
 
-  get hasOpenCursor(): boolean {
-    return this.driver.hasOpenCursor?.(this.client) ?? false;
+  get busyWith(): SqlChannel['busyWith'] {
+    return this.driver.busyWith?.(this.client);
   }
 
   run(statements: readonly string[]): Promise<SqlResult> {

@@ -2,7 +2,7 @@
 import { EventEmitter } from 'node:events';
 import type { StatementSession } from '../../contracts/host';
 import { PropagationError } from '../../errors';
-import { abandonCursor, restsInTransaction } from '../../sql/pg-client';
+import { abandonCursor, restsInTransaction, runningQuery } from '../../sql/pg-client';
 import { deferred, ignore } from '../../support/promises';
 import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
@@ -35,7 +35,8 @@ export function checkedClient(client: PgClient, { hosts, sessionOf }: PoolRoutin
   const close = (): void => (abandonCursor(client), void client.end());
   const session = (): StatementSession => sessionOf(client);
   const cancel = (): Promise<unknown> => session().interrupt();
-  const own = new OwnConnection(hosts, send, { session, cancel, close }, restsInTransaction(client));
+  const isBusy = (): boolean => Boolean(runningQuery(client));
+  const own = new OwnConnection(hosts, send, { session, cancel, close, isBusy }, restsInTransaction(client));
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

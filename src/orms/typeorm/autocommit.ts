@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import type { DatabaseHost, StatementSession } from '../../contracts/host';
 import { fitsInTransaction, isCommit, isRead, isRollback } from '../../sql/statement-text';
-import { deferred, ignore, start } from '../../support/promises';
+import { deferred, start } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { RunningStatement } from '../base/running-statement';
@@ -26,6 +26,10 @@ export function temporaryRunner(dataSource: DataSource, mode: ReplicationMode = 
 export function asTemporary(runner: QueryRunner): QueryRunner {
   temporary.add(asRunner(runner));
   return runner;
+}
+
+export function isTemporary(runner: Runner): boolean {
+  return temporary.has(runner);
 }
 
 /** Or on its way to being so. */
@@ -82,12 +86,11 @@ export function checkStatements(
       });
   };
   const { status } = source.driver;
+  let hasStreamed = false;
   let session: OwnSession | undefined;
   const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
     if (isRead(sql)) await refuseReplica(runner, host);
-    // The check would be old by the time that a COMMIT left the driver's queue.
-    if (isCommit(sql) && !runner.isReleased) await status?.ask(runner).catch(ignore);
     if (inTransaction || !status || runner.isReleased) return;
     if (temporary.has(runner)) await admitOnPooled(runner, status, sql);
     else await ownSession()?.admit(sql, host);
@@ -121,10 +124,12 @@ export function checkStatements(
       async send(admit) {
         if (!runner.isReleased) await connect.call(runner);
         if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
+        const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
+        // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
+        if (stores && (hasStreamed || !cancellation) && !runner.isReleased) await status?.ask(runner);
         await admit();
         admitted = true;
         const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
-        const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
         const answer = stores
           ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, send)
           : send();
@@ -167,6 +172,10 @@ export function checkStatements(
         ? connected.then((client) => admitOnSession('', false, host).then(() => client))
         : connected;
     },
-    stream: (...args) => checked(args[0], async () => emitUnderReadersLock(await stream.apply(runner, args), hostOf)),
+    stream: (...args) =>
+      checked(args[0], async () => {
+        hasStreamed = true;
+        return emitUnderReadersLock(await stream.apply(runner, args), hostOf);
+      }),
   });
 }

@@ -16,7 +16,8 @@ interface MysqlClient extends EventEmitter {
   readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
-  /** Only mysql2 has it. */
+  /** Only mysql2 has these two. */
+  readonly _command?: unknown;
   readonly stream?: { destroy(error: Error): unknown };
 }
 
@@ -101,6 +102,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
         // A paused stream pauses the socket, so its closing goes unheard.
         guardsStand: () =>
           control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
+        answersIfIdle: () => (client.stream && !client._command ? query(client, 'DO 0').then(() => true) : undefined),
         interrupt: () => session.interrupt(),
         destroy: () => destroy(client),
       };

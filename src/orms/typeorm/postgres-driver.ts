@@ -13,6 +13,7 @@ import {
 } from '../../sql/pg-client';
 import { ABORTED } from '../../sql/postgres-errors';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
+import { NOTHING } from '../../sql/postgres-sql';
 import { nodePostgres } from '../base/node-postgres';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
 import { connected, gatedRunner, type Driver, type Session, type StatusReader } from './driver';
@@ -80,10 +81,9 @@ class PostgresSession implements Session {
     return watchErrors(this.session.client as PgClient, onBroken);
   }
 
-  /** An empty statement works in an aborted transaction too. */
   answersIfIdle(): Promise<boolean> | undefined {
     const { client } = this.session;
-    return runningQuery(client) ? undefined : sendTogether(client, [';']).then(() => true);
+    return runningQuery(client) ? undefined : sendTogether(client, [NOTHING]).then(() => true);
   }
 
   interrupt(): Promise<void> {

@@ -89,10 +89,6 @@ export class RunnerConnection implements Connection {
     return hasSubscriber(this.dataSource, 'afterQuery') ? this.session.answersIfIdle?.() : undefined;
   }
 
-  drained(): Promise<unknown> | undefined {
-    return this.work.hadAny ? this.source.driver.status?.ask(this.runner).catch(ignore) : undefined;
-  }
-
   announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {
     const { runner } = this;
     if (moment === 'beforeCommit' || moment === 'beforeRollback') this.work.closeStreams(moment === 'beforeCommit');

@@ -1,4 +1,5 @@
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
+import { Mutex } from '../../support/mutex';
 import type { Runner } from './runner';
 
 type Broadcast = (event: string, ...args: unknown[]) => Promise<void>;
@@ -23,13 +24,15 @@ export function checkAfterSubscribers<T>(runner: Runner, check: Check, send: () 
 
 function runChecksOn(runner: Runner): Set<Check> {
   const checks = new Set<Check>();
+  // No statement overtakes one that is being checked.
+  const turns = new Mutex();
   const broadcaster = runner.broadcaster as { broadcast: Broadcast };
   const { broadcast } = broadcaster;
   broadcaster.broadcast = async (event, ...args) => {
     const due = event === 'BeforeQuery' ? [...checks].find(({ sql }) => sql === args[0]) : undefined;
     if (due) checks.delete(due);
     await broadcast.call(broadcaster, event, ...args);
-    await due?.admit();
+    await turns.run(async () => due?.admit());
   };
   checksOfRunners.set(runner, checks);
   return checks;

@@ -26,11 +26,6 @@ export class UnfinishedWork {
     return Boolean(this.streams?.size);
   }
 
-  /** Whether a statement has gone on after its turn at the gate. */
-  get hadAny(): boolean {
-    return this.streams !== undefined;
-  }
-
   /** For a statement that goes on after it has been sent, and whose reader may stop listening. */
   noteUnheard(sql: string): void {
     this.holdBackControl();

@@ -1,12 +1,13 @@
 import type { Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
-import { checkStatements } from './autocommit';
+import { checkStatements, isTemporary } from './autocommit';
 import type { Source } from './driver';
 import { HandStarted, isInTransaction, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
 import { asQueryRunner, clientOf, linkOf, type Runner } from './runner';
 import { RunnerHooks } from './runner-hooks';
+import { SendOrder } from './send-order';
 import { startForUnrouted } from './unrouted';
 
 /** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
@@ -49,6 +50,9 @@ export function watchRunner(runner: Runner, source: Source): void {
     if (!clientOf(runner)) connected.then(() => unjoined(runner)?.inheritOpenTransaction(), ignore);
     return connected;
   };
+  const order = new SendOrder();
+  const keepsOrder = (): boolean => !linkOf(runner) && !isTemporary(runner) && !source.driver.singleConnection;
+  noteSending(runner, () => order.noteSent());
   checkStatements(
     runner,
     source,
@@ -72,6 +76,8 @@ export function watchRunner(runner: Runner, source: Source): void {
     };
     return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
   };
+  const inOrder = <T>(sql: string, send: () => Promise<T>): Promise<T> =>
+    keepsOrder() ? order.inTurn(() => watched(sql, send)) : watched(sql, send);
   const failed = (error: unknown): never => {
     hooks?.noteFailure(error);
     throw error;
@@ -92,8 +98,17 @@ export function watchRunner(runner: Runner, source: Source): void {
     watchedForLocks: true,
     startTransaction: startWatched,
     query: (...args) =>
-      watched(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
-    stream: (...args) => watched(args[0], () => stream.apply(runner, args)),
+      inOrder(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
+    stream: (...args) => inOrder(args[0], () => stream.apply(runner, args)),
+  });
+}
+
+/** Beneath all checks. */
+function noteSending(runner: Runner, note: () => void): void {
+  const { query, stream } = runner;
+  Object.assign<Runner, Partial<Runner>>(runner, {
+    query: (...args) => (note(), query.apply(runner, args)),
+    stream: (...args) => (note(), stream.apply(runner, args)),
   });
 }
 

@@ -4,7 +4,9 @@ import { expect } from 'chai';
 import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { sessionSql } from '../../support/faults/sessions';
+import { startProxy } from '../../support/proxy';
 import { Barrier, describeRaces, increment, incrementIn, newCounter, SERVERS, throughProxy } from '../../support/race';
+import { openStack, uniqueKey } from '../../support/stack';
 import { dataSourceOf } from '../invariant/support/own-connection';
 import { LEASE_MS, NEW, prepareSale } from '../invariant/support/scene';
 
@@ -78,3 +80,20 @@ describeRaces(
       }));
   },
 );
+
+describeRaces('a silent connection with a query_timeout', { dialects: ['postgres'], redis: false }, (direct) => {
+  it('ends a guarded job that sends nothing', async () => {
+    const proxy = await startProxy(direct.options.url!);
+    const stack = await openStack({ ...direct.options, url: `${proxy.url}?query_timeout=${LEASE_MS}` });
+    const barrier = new Barrier();
+    const job = withLock(
+      { key: uniqueKey(), guard: true, leaseMs: 3 * LEASE_MS },
+      () => (proxy.holdPresent(), barrier.pass()),
+    );
+    const answer = await answerTo(job);
+    barrier.open();
+    proxy.restore();
+    await stack.close().finally(() => proxy.close());
+    expect(answer).to.equal('LockLostError');
+  });
+});

@@ -1,16 +1,25 @@
-// A COMMIT that has not left the process must be checked when it does.
-import { setImmediate as nextTurn } from 'node:timers/promises';
+// A COMMIT, or a write that commits by itself, that has not left the process must be checked when it does.
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { Query, type PoolClient } from 'pg';
 import type { EntitySubscriberInterface, QueryRunner } from 'typeorm';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
+import type { Peer } from '../../support/peer';
 import { Barrier, describeRaces, newCounter, SERVERS } from '../../support/race';
+import { openStack, type Stack } from '../../support/stack';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 import { NEW } from './support/scene';
 import { MANY_ROWS } from './support/streams';
 
 type Work = (runner: QueryRunner) => Promise<unknown>;
+
+/** Time for an early check to pass. The right result does not depend on it. */
+const SETTLE_MS = 100;
+
+const sale = (key: string) => `UPDATE counter SET value = 10 WHERE id = '${key}'`;
+const evictIn = (peer: Peer, key: string) => peer.run(async ({ handle }, key) => void (await handle.evict(key)), key);
 
 describeRaces("a child's COMMIT", { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack, peer) => {
   const subscribe = (subscriber: EntitySubscriberInterface) => dataSourceOf(stack).subscribers.push(subscriber);
@@ -31,13 +40,13 @@ describeRaces("a child's COMMIT", { dialects: SERVERS, orm: 'typeorm', redis: fa
     committing.open();
     let child!: Promise<string>;
     const work: Work = async (runner) => {
-      await runner.query(`UPDATE counter SET value = 10 WHERE id = '${key}'`);
+      await runner.query(sale(key));
       await holdUp(runner, held);
       subscribe({ beforeTransactionCommit: committing.pass });
     };
     const parent = answerTo(withLockedTransaction(key, () => (child = answerTo(run(work)))));
     await Promise.all([held.reached, committing.reached]);
-    await peer.run(async ({ handle }, key) => void (await handle.evict(key)), key);
+    await evictIn(peer, key);
     expect(await parent).to.equal('LockLostError');
     held.open();
     expect([await child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
@@ -68,8 +77,70 @@ describeRaces("a child's COMMIT", { dialects: SERVERS, orm: 'typeorm', redis: fa
     });
   });
 
+  it('is refused there as part of a write that waits behind a stream', async () => {
+    const key = await newCounter(stack);
+    const held = new Barrier();
+    let child!: Promise<string>;
+    const write: Work = (own) => leaveStream(own, held).then(() => own.query(sale(key)));
+    const parent = answerTo(withLockedTransaction(key, () => (child = answerTo(onOwnConnection(stack, write)))));
+    await held.reached;
+    await evictIn(peer, key);
+    expect(await parent).to.equal('LockLostError');
+    held.open();
+    expect([await child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
+  });
+
   it('is refused there behind a subscriber', () =>
     expectRefused(onOwnRunner, (_, barrier) =>
       subscribe({ beforeQuery: ({ query }) => (query === 'COMMIT' ? barrier.pass() : undefined) }),
+    ));
+});
+
+/** `write` gets SQL that waits until the key has been evicted, and the barrier to pass once its COMMIT is queued. */
+async function expectRefusedInPg(
+  stack: Stack,
+  peer: Peer,
+  lock: (key: string, work: () => unknown) => Promise<unknown>,
+  write: (key: string, slow: string, queued: Barrier) => Promise<unknown>,
+) {
+  const [key, row] = [await newCounter(stack), await newCounter(stack)];
+  const blocker = await openSession('postgres', stack.options.url!);
+  await blocker.run('BEGIN', sale(row));
+  const queued = new Barrier();
+  queued.open();
+  let child!: Promise<string>;
+  const parent = answerTo(lock(key, () => (child = answerTo(write(key, sale(row), queued)))));
+  await queued.reached;
+  await evictIn(peer, key);
+  expect(await parent).to.equal('LockLostError');
+  await blocker.close();
+  // With a query_timeout, the wait may run out first.
+  expect([(await child) === 'done', await stack.rows.read(key)]).to.deep.equal([false, 0]);
+}
+
+describeRaces("a child's COMMIT in pg's queue", { dialects: ['postgres'], redis: false }, (direct, peer) => {
+  it('is refused behind a statement that the driver has given up on', async () => {
+    const stack = await openStack({ ...direct.options, url: `${direct.options.url}?query_timeout=2000` });
+    await expectRefusedInPg(stack, peer, withLockedTransaction, (key, slow, queued) =>
+      withTransaction(NEW, async () => {
+        await stack.query(sale(key));
+        await answerTo(stack.query(slow)).then(queued.pass);
+      }),
+    ).finally(() => stack.close());
+  });
+});
+
+describeRaces("a COMMIT on the user's client", { dialects: ['postgres'], orm: 'pg', redis: false }, (stack, peer) => {
+  const job = (key: string, work: () => unknown) => withLock({ key, guard: true }, work);
+
+  it('is refused behind a submitted query', () =>
+    expectRefusedInPg(stack, peer, job, (key, slow, queued) =>
+      onOwnConnection(stack, async (own) => {
+        const client: PoolClient = own;
+        for (const sql of ['BEGIN', sale(key)]) await client.query(sql);
+        client.query(new Query(slow)).on('error', () => {});
+        const committed = client.query('COMMIT');
+        await Promise.all([committed, sleep(SETTLE_MS).then(queued.pass)]);
+      }),
     ));
 });

@@ -91,3 +91,25 @@ describeRaces('the end of a session', { dialects: ['postgres'], orm: 'typeorm', 
       }));
   }
 });
+
+describeRaces(
+  'the end of a session',
+  { dialects: ['mariadb', 'mysql'], orm: 'typeorm', redis: false },
+  (stack, peer) => {
+    it('is heard behind an afterQuery subscriber', async () => {
+      const key = await newCounter(stack);
+      const failed = new Barrier();
+      dataSourceOf(stack).subscribers.push({ afterQuery: ({ success }) => (success ? undefined : failed.pass()) });
+      const parent = async () => {
+        const sell = await prepareSale(stack, key);
+        void answerTo(stack.query('KILL CONNECTION_ID()'));
+        await failed.reached;
+        await incrementIn(peer, key);
+        return answerTo(withTransaction(NEW, sell)).finally(() => failed.open());
+      };
+      let child!: Promise<string>;
+      await answerTo(withLockedTransaction(key, () => (child = parent())));
+      expect([await child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 1]);
+    });
+  },
+);

@@ -1,0 +1,42 @@
+import { expect } from 'chai';
+import { withLock, withLockedTransaction } from 'locked-transactional';
+import { dataSourceOf, onOwnConnection, type Own } from '../../engine/invariant/support/own-connection';
+import { describeRaces, newCounter, SERVERS } from '../../support/race';
+
+const set = (key: string, value: number) => `UPDATE counter SET value = ${value} WHERE id = '${key}'`;
+const sendTogether = (own: Own, ...statements: string[]) => Promise.all(statements.map((sql) => own.query(sql)));
+
+const LOCKS = {
+  'a plain lock': (key: string, work: () => unknown) => withLock({ key, guard: false }, work),
+  'a guard': (key: string, work: () => unknown) => withLockedTransaction(key, work),
+};
+
+describeRaces(
+  "statements that the user's runner gets together",
+  { dialects: SERVERS, orm: 'typeorm', redis: false },
+  (stack) => {
+    afterEach(() => void dataSourceOf(stack).subscribers.splice(0));
+
+    for (const [name, lock] of Object.entries(LOCKS)) {
+      for (const subscribed of [false, true]) {
+        it(`keep a read behind a write under ${name}${subscribed ? ', with a subscriber' : ''}`, async () => {
+          const key = await newCounter(stack);
+          if (subscribed) dataSourceOf(stack).subscribers.push({ beforeQuery() {} });
+          const read = `SELECT value FROM counter WHERE id = '${key}'`;
+          const results = await lock(key, () => onOwnConnection(stack, (own) => sendTogether(own, set(key, 1), read)));
+          expect((results as unknown[])[1]).to.deep.equal([{ value: 1 }]);
+        });
+      }
+
+      it(`stay in their own transactions under ${name}`, async () => {
+        const key = await newCounter(stack);
+        await lock(key, () =>
+          onOwnConnection(stack, (own) =>
+            sendTogether(own, 'BEGIN', set(key, 1), 'COMMIT', 'BEGIN', set(key, 2), 'ROLLBACK'),
+          ),
+        );
+        expect(await stack.rows.read(key)).to.equal(1);
+      });
+    }
+  },
+);
