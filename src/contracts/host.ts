@@ -15,6 +15,8 @@ export interface DatabaseHost {
   checksStatements(): boolean;
   /** Every statement of the user that belongs to no transaction of the library goes through here. */
   autocommit<T>(statement: AutocommitStatement<T>): Promise<T>;
+  /** For a write that waits for its check: keeps the running call, and so its keys, until then. It must never reject. */
+  waitFor?(sent: PromiseLike<unknown>): void;
   /** Open connections in here. A socket keeps its async context, and would pass a call's to its later users' listeners. */
   detach?<T>(work: () => T): T;
   /** Await it before the user's code takes a connection for itself. Rejects if locks around that code fill the pool. */

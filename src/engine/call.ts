@@ -32,7 +32,7 @@ export class Call implements RunningCall {
   #permit: Semaphore | undefined;
   #minimumHolds: readonly MinimumHold[] | undefined;
   #writtenIn: Set<ForeignTransaction> | undefined;
-  #waitsFor: PromiseLike<unknown>[] | undefined;
+  #waitsFor: Set<PromiseLike<unknown>> | undefined;
 
   constructor(
     readonly plan: CallPlan,
@@ -174,7 +174,8 @@ export class Call implements RunningCall {
   }
 
   waitFor(work: PromiseLike<unknown>): void {
-    (this.#waitsFor ??= []).push(work);
+    const pending = (this.#waitsFor ??= new Set()).add(work);
+    void work.then(() => pending.delete(work));
   }
 
   /** Calls the listener if a wait should end early. Returns the function that stops listening. */

@@ -83,16 +83,21 @@ export class SqliteControl extends StandardControl implements TransactionControl
     // Without WAL, COMMIT waits for the readers in other processes. The last try reports its own error.
     const deadline = performance.now() + this.sql.busyTimeoutMs;
     let done: boolean;
-    while (!(done = (await this.sql.attempt('COMMIT')) === 'done') && performance.now() < deadline)
-      await sleep(POLL_MS);
+    do {
+      done = (await this.sql.attempt('COMMIT')) === 'done';
+      if (!done) await sleep(POLL_MS);
+      // The one connection may have another call's transaction by now.
+      if (!done && !this.open) throw new Error('The transaction was rolled back while its COMMIT waited for a reader.');
+    } while (!done && performance.now() < deadline);
     if (!done) await this.sql.run(['COMMIT']);
     this.open = false;
     return true;
   }
 
   async rollback(): Promise<void> {
-    if (this.open && this.sql.inTransaction() !== false) await this.sql.run(['ROLLBACK']);
+    const { open } = this;
     this.open = false;
+    if (open && this.sql.inTransaction() !== false) await this.sql.run(['ROLLBACK']);
   }
 
   cleanUp(): Promise<void> | undefined {

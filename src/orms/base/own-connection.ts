@@ -21,7 +21,7 @@ import { ignore } from '../../support/promises';
 import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
 import { RunningStatement } from './running-statement';
-import { answeredWithRollback, effectsOf } from './statements';
+import { answeredWithRollback, effectsOf, keepCallUntilSent } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
   /** Under a lock. */
@@ -70,13 +70,14 @@ export class OwnConnection {
   #sendInTurn<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
+    const noteSent = keepCallUntilSent(sql, host);
     return this.#turns.run(() => {
       let sent = false;
-      const sendNow = (): Promise<T> => ((sent = true), send());
+      const sendNow = (): Promise<T> => ((sent = true), noteSent(), send());
       const needsCommit = !this.#begun && !endOfStream && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
       const answer =
         host && needsCommit ? this.#inOwnTransaction(host, sql, sendNow) : this.#check(sql, sendNow, endOfStream);
-      return answer.finally(() => (this.#refused ||= !sent));
+      return answer.finally(() => (noteSent(), (this.#refused ||= !sent)));
     });
   }
 

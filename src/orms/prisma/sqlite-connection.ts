@@ -72,6 +72,8 @@ class SqliteConnection implements PrismaConnection {
     this.adapter.dispose = this.dispose;
     if (!handle.open) return;
     try {
+      // That also stops a COMMIT that is still trying.
+      if (dirty) await this.control.rollback().catch(ignore);
       if (handle.inTransaction) handle.exec('ROLLBACK');
       if (dirty) await this.control.cleanUp?.();
     } finally {

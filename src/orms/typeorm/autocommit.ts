@@ -86,9 +86,17 @@ export function checkStatements(
       });
   };
   const { status } = source.driver;
-  let hasStreamed = false;
+  /** A check would be old by the time that its statement left the driver's queue, where no cancellation reaches it. */
+  const awaitDriver = async (): Promise<void> => {
+    const isBusy = (): boolean => !runner.isReleased && Boolean(status?.isBusy(runner));
+    // TypeORM takes a moment to hand a statement to the driver.
+    if (sent.length > 0 && !runner.isReleased) await status?.ask(runner);
+    while (isBusy()) await status?.ask(runner);
+  };
   let session: OwnSession | undefined;
-  const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
+  const ownSession = (): OwnSession | undefined =>
+    status &&
+    (session ??= new OwnSession(runner, { ...status, ask: () => awaitDriver().then(() => status.ask(runner)) }));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
     if (isRead(sql)) await refuseReplica(runner, host);
     if (inTransaction || !status || runner.isReleased) return;
@@ -115,28 +123,28 @@ export function checkStatements(
     if (writes && inTransaction) ownSession()?.noteWrite(host);
     const running = new RunningStatement(sql);
     let admitted = false;
+    const checkAndSend = async (admit: () => Promise<void>): Promise<T> => {
+      if (!runner.isReleased) await connect.call(runner);
+      if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
+      const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
+      if (stores) await awaitDriver();
+      await admit();
+      admitted = true;
+      const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
+      const answer = stores
+        ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, send)
+        : send();
+      const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
+      if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
+      return result;
+    };
     const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
       session: () => (status && sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       mayLandAfter: () => cancellation?.unanswered ?? false,
-      async send(admit) {
-        if (!runner.isReleased) await connect.call(runner);
-        if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
-        const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
-        // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
-        if (stores && (hasStreamed || !cancellation) && !runner.isReleased) await status?.ask(runner);
-        await admit();
-        admitted = true;
-        const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
-        const answer = stores
-          ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, send)
-          : send();
-        const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
-        if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
-        return result;
-      },
+      send: (admit) => (writes && source.driver.inTurn?.(runner, () => checkAndSend(admit))) || checkAndSend(admit),
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
     return answer.catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));
@@ -172,10 +180,6 @@ export function checkStatements(
         ? connected.then((client) => admitOnSession('', false, host).then(() => client))
         : connected;
     },
-    stream: (...args) =>
-      checked(args[0], async () => {
-        hasStreamed = true;
-        return emitUnderReadersLock(await stream.apply(runner, args), hostOf);
-      }),
+    stream: (...args) => checked(args[0], async () => emitUnderReadersLock(await stream.apply(runner, args), hostOf)),
   });
 }

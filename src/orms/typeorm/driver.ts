@@ -20,6 +20,8 @@ export interface Driver {
   identity?(): string | null;
   /** A runner for one transaction, with its connection. */
   connect(): Promise<Runner>;
+  /** Runs the work once the runner's statements would not wait for a connection that others use too. */
+  inTurn?<T>(runner: Runner, work: () => Promise<T>): Promise<T>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
   isConflict(error: unknown): boolean;
@@ -41,6 +43,8 @@ export interface StatusReader {
   isAborted?(runner: Runner): Promise<boolean>;
   /** Whether the error has undone the transaction, after which COMMIT succeeds and stores nothing of it. */
   rollsBack?(error: unknown): boolean;
+  /** Whether the driver is running a statement or a stream. */
+  isBusy(runner: Runner): boolean;
   ask(runner: Runner): Promise<SessionStatus>;
 }
 

@@ -16,6 +16,8 @@ interface MysqlClient extends EventEmitter {
   readonly config: { readonly database?: string };
   query(options: object, callback: (error: Error | null, rows: unknown) => void): unknown;
   destroy(): void;
+  /** Only mysql has it. */
+  readonly _protocol?: { readonly _queue: readonly unknown[] };
   /** Only mysql2 has these two. */
   readonly _command?: unknown;
   readonly stream?: { destroy(error: Error): unknown };
@@ -35,6 +37,10 @@ function send(client: MysqlClient, sql: string): Promise<SqlResult> {
   return query(client, sql).then(mysqlResult);
 }
 
+function isBusy({ _command, _protocol }: MysqlClient): boolean {
+  return Boolean(_command ?? _protocol?._queue.length);
+}
+
 function flagsOf(result: unknown): number | undefined {
   const { raw = result } = Object(result) as { raw?: unknown };
   // A procedure, or several statements, give a list that ends in the last summary.
@@ -44,6 +50,7 @@ function flagsOf(result: unknown): number | undefined {
 const status: StatusReader = {
   // Rows, as those of RETURNING, come with no flags.
   seemsOpen: (_runner, result) => result !== undefined && Boolean((flagsOf(result) ?? IN_TRANSACTION) & IN_TRANSACTION),
+  isBusy: (runner) => isBusy(clientOf(runner)),
   async ask(runner) {
     const flags = flagsOf(await query(clientOf(runner), 'DO 0')) ?? 0;
     // The server does not tell the level of an open transaction.
@@ -102,7 +109,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
         // A paused stream pauses the socket, so its closing goes unheard.
         guardsStand: () =>
           control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
-        answersIfIdle: () => (client.stream && !client._command ? query(client, 'DO 0').then(() => true) : undefined),
+        answersIfIdle: () => (isBusy(client) ? undefined : query(client, 'DO 0').then(() => true)),
         interrupt: () => session.interrupt(),
         destroy: () => destroy(client),
       };

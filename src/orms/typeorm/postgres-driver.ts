@@ -42,6 +42,7 @@ const status: StatusReader = {
     const isFine = client.readyForQuery && transactionStatus(client) === 'T';
     return !isFine && (await keepsSnapshot(client)) === undefined;
   },
+  isBusy: (runner) => Boolean(runningQuery(clientOf(runner))),
   async ask(runner) {
     const client = clientOf<PgClient>(runner);
     if (isInTransaction(client) === false && !runningQuery(client)) return 'autocommit';

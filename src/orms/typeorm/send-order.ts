@@ -7,12 +7,12 @@ import { start } from '../../support/promises';
  */
 export class SendOrder {
   readonly #turns = new Mutex();
-  #current: object | undefined;
+  #current: { readonly onEnd: () => void } | undefined;
 
-  /** `checkAndSend` calls `noteSent`, or rejects. */
-  inTurn<T>(checkAndSend: () => Promise<T>): Promise<T> {
+  /** `checkAndSend` calls `noteSent`, or rejects. `onEnd` hears of either. */
+  inTurn<T>(checkAndSend: () => Promise<T>, onEnd: () => void): Promise<T> {
     const begin = (): Promise<T> => {
-      const turn = (this.#current = {});
+      const turn = (this.#current = { onEnd });
       const answer = start(checkAndSend);
       return this.#current === turn ? answer.finally(() => this.#current === turn && this.noteSent()) : answer;
     };
@@ -20,8 +20,10 @@ export class SendOrder {
   }
 
   noteSent(): void {
-    if (!this.#current) return;
+    const turn = this.#current;
+    if (!turn) return;
     this.#current = undefined;
     this.#turns.unlock();
+    turn.onEnd();
   }
 }

@@ -10,6 +10,7 @@ export function sqliteDriver(dataSource: DataSource, host: Source['host']): Driv
     hasGuard: true,
     singleConnection: true,
     connect: () => turns.exclusiveRunner(),
+    inTurn: (runner, work) => turns.inTurn(runner, work),
     isConflict: isSqliteBusy,
     open: (runner, begun) => ({
       control: new SqliteControl(sqliteChannel(dataSource, runner), begun !== undefined, begun?.isolation),

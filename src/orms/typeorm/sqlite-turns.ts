@@ -50,6 +50,10 @@ export class SqliteTurns {
     return runner;
   }
 
+  inTurn<T>(runner: Runner, work: () => Promise<T>): Promise<T> {
+    return this.shares.get(runner)?.inTurn(work) ?? work();
+  }
+
   /** Leaves a runner to the transaction started on it, and gives everybody else a new one. Returns what ends its turn. */
   takeOver(runner: SqliteRunner): () => Promise<void> {
     const driver = this.dataSource.driver as { queryRunner?: unknown };

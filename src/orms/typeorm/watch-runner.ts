@@ -1,6 +1,7 @@
 import type { Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
+import { keepCallUntilSent } from '../base/statements';
 import { checkStatements, isTemporary } from './autocommit';
 import type { Source } from './driver';
 import { HandStarted, isInTransaction, unjoined } from './hand-started';
@@ -51,7 +52,6 @@ export function watchRunner(runner: Runner, source: Source): void {
     return connected;
   };
   const order = new SendOrder();
-  const keepsOrder = (): boolean => !linkOf(runner) && !isTemporary(runner) && !source.driver.singleConnection;
   noteSending(runner, () => order.noteSent());
   checkStatements(
     runner,
@@ -76,8 +76,11 @@ export function watchRunner(runner: Runner, source: Source): void {
     };
     return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
   };
-  const inOrder = <T>(sql: string, send: () => Promise<T>): Promise<T> =>
-    keepsOrder() ? order.inTurn(() => watched(sql, send)) : watched(sql, send);
+  const inOrder = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
+    if (linkOf(runner) || isTemporary(runner) || source.driver.singleConnection) return watched(sql, send);
+    // A call must not wait for the pool, which it may be helping to fill.
+    return order.inTurn(() => watched(sql, send), clientOf(runner) ? keepCallUntilSent(sql, source.host()) : ignore);
+  };
   const failed = (error: unknown): never => {
     hooks?.noteFailure(error);
     throw error;

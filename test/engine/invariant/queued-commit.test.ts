@@ -90,6 +90,8 @@ describeRaces("a child's COMMIT", { dialects: SERVERS, orm: 'typeorm', redis: fa
     expect([await child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
   });
 
+  // TypeORM 0.3.20 sends a statement without waiting for them.
+  if (process.env.PEERS === 'oldest') return;
   it('is refused there behind a subscriber', () =>
     expectRefused(onOwnRunner, (_, barrier) =>
       subscribe({ beforeQuery: ({ query }) => (query === 'COMMIT' ? barrier.pass() : undefined) }),

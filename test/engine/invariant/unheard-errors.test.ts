@@ -102,8 +102,11 @@ describeRaces(
       dataSourceOf(stack).subscribers.push({ afterQuery: ({ success }) => (success ? undefined : failed.pass()) });
       const parent = async () => {
         const sell = await prepareSale(stack, key);
-        void answerTo(stack.query('KILL CONNECTION_ID()'));
-        await failed.reached;
+        const [{ id }] = await stack.query('SELECT CONNECTION_ID() AS id');
+        void answerTo(stack.query('SELECT SLEEP(20)'));
+        const asleep = `SELECT 1 FROM information_schema.processlist WHERE id = ${id} AND info LIKE 'SELECT SLEEP%'`;
+        await detach(() => until('it sleeps', async () => (await stack.query(asleep)).length));
+        await Promise.all([detach(() => stack.query(`KILL ${id}`)), failed.reached]);
         await incrementIn(peer, key);
         return answerTo(withTransaction(NEW, sell)).finally(() => failed.open());
       };

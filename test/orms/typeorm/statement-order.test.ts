@@ -1,7 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { withLock, withLockedTransaction } from 'locked-transactional';
 import { dataSourceOf, onOwnConnection, type Own } from '../../engine/invariant/support/own-connection';
-import { describeRaces, newCounter, SERVERS } from '../../support/race';
+import { openSession } from '../../sql/raw-session';
+import { describeRaces, increment, newCounter, SERVERS } from '../../support/race';
+
+/** Time for a call to end, or to get the key, too early. The right result does not depend on it. */
+const SETTLE_MS = 100;
 
 const set = (key: string, value: number) => `UPDATE counter SET value = ${value} WHERE id = '${key}'`;
 const sendTogether = (own: Own, ...statements: string[]) => Promise.all(statements.map((sql) => own.query(sql)));
@@ -27,6 +32,22 @@ describeRaces(
           expect((results as unknown[])[1]).to.deep.equal([{ value: 1 }]);
         });
       }
+
+      it(`keep their call until they are sent under ${name}`, async () => {
+        const [key, row] = [await newCounter(stack), await newCounter(stack)];
+        const blocker = await openSession(stack.options.dialect, stack.options.url!);
+        await blocker.run('BEGIN', set(row, 1));
+        const own = dataSourceOf(stack).createQueryRunner() as Own;
+        await own.connect();
+        let written!: Promise<unknown>;
+        const call = lock(key, () => void (written = sendTogether(own, 'BEGIN', set(row, 2), 'COMMIT', set(key, 10))));
+        await Promise.race([call, sleep(SETTLE_MS)]);
+        const next = withLockedTransaction(key, () => increment(stack, key));
+        await Promise.race([next, sleep(SETTLE_MS)]);
+        await blocker.close();
+        await Promise.all([call, next, written]).finally(() => own.release());
+        expect(await stack.rows.read(key)).to.equal(11);
+      });
 
       it(`stay in their own transactions under ${name}`, async () => {
         const key = await newCounter(stack);
