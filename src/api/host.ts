@@ -35,7 +35,6 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       return context.keepers(resource).length > 0 || context.locksRowsIn(configuration.database);
     },
     autocommit: (statement) => autocommit(configuration, statement),
-    waitFor: (sent) => Context.current()?.findCall()?.waitFor(sent),
     detach: (work) => (Context.current() ? detach(work) : work()),
     awaitSpareConnection() {
       const context = Context.current();

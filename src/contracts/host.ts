@@ -15,8 +15,6 @@ export interface DatabaseHost {
   checksStatements(): boolean;
   /** Every statement of the user that belongs to no transaction of the library goes through here. */
   autocommit<T>(statement: AutocommitStatement<T>): Promise<T>;
-  /** For a write that waits for its check: keeps the running call, and so its keys, until then. It must never reject. */
-  waitFor?(sent: PromiseLike<unknown>): void;
   /** Open connections in here. A socket keeps its async context, and would pass a call's to its later users' listeners. */
   detach?<T>(work: () => T): T;
   /** Await it before the user's code takes a connection for itself. Rejects if locks around that code fill the pool. */
@@ -95,9 +93,9 @@ export interface AutocommitStatement<T> {
     | undefined;
   /**
    * Sends it as the ORM would. Await `admit` just before that, after any wait for the pool. If the adapter adds a COMMIT,
-   * await it again before that one.
+   * or has to wait after all, await it again. `recheck` does that without a promise, unless a key is in doubt.
    */
-  send(admit: () => Promise<void>): Promise<T>;
+  send(admit: () => Promise<void>, recheck?: () => Promise<unknown> | undefined): Promise<T>;
   /** Sends it in a transaction that the library has begun for it. Leave it out if the statement cannot run in one. */
   sendIn?: ((link: TransactionLink) => PromiseLike<T>) | undefined;
 }

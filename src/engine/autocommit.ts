@@ -106,13 +106,16 @@ async function sendChecked<T>(
     stopWatching = cancellation && interruptOnLoss(relied, () => cancellation.send());
   };
   // Its call may have ended since, and the write still rests on what that read.
-  const admitCommit = async (): Promise<void> => {
-    await confirm(relied, true);
-    check([...relied, ...context.relied]);
-    checkLeases(context, database);
+  const checkAgain = (eagerly: boolean): Wait => {
+    const checkNow = (): undefined => void (check([...relied, ...context.relied]), checkLeases(context, database));
+    return confirm(relied, eagerly)?.then(checkNow) ?? checkNow();
   };
+  const admitAgain = async (): Promise<void> => void (await checkAgain(true));
   try {
-    const result = await statement.send(() => (relied.length > 0 ? admitCommit() : admit()));
+    const result = await statement.send(
+      () => (relied.length > 0 ? admitAgain() : admit()),
+      () => checkAgain(false),
+    );
     const committed = statement.commits?.();
     const storedItself = cancellation !== undefined && !cancellation.streamEnded;
     for (const grant of relied) {

@@ -32,7 +32,7 @@ export class Call implements RunningCall {
   #permit: Semaphore | undefined;
   #minimumHolds: readonly MinimumHold[] | undefined;
   #writtenIn: Set<ForeignTransaction> | undefined;
-  #waitsFor: Set<PromiseLike<unknown>> | undefined;
+  #waitsFor: PromiseLike<unknown>[] | undefined;
 
   constructor(
     readonly plan: CallPlan,
@@ -174,8 +174,7 @@ export class Call implements RunningCall {
   }
 
   waitFor(work: PromiseLike<unknown>): void {
-    const pending = (this.#waitsFor ??= new Set()).add(work);
-    void work.then(() => pending.delete(work));
+    (this.#waitsFor ??= []).push(work);
   }
 
   /** Calls the listener if a wait should end early. Returns the function that stops listening. */

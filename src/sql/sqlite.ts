@@ -97,7 +97,8 @@ export class SqliteControl extends StandardControl implements TransactionControl
   async rollback(): Promise<void> {
     const { open } = this;
     this.open = false;
-    if (open && this.sql.inTransaction() !== false) await this.sql.run(['ROLLBACK']);
+    // After its COMMIT, a listener may have begun another.
+    if (this.sql.inTransaction() ?? open) await this.sql.run(['ROLLBACK']);
   }
 
   cleanUp(): Promise<void> | undefined {

@@ -30,6 +30,8 @@ export const COMMIT_REPLY_MS = 250;
 export const NOTE_PAUSE_MS = 250;
 /** A key whose holders have waited this long for the pool, and never started, is not busy: the pool is. */
 export const STALL_MS = 250;
+/** A streamed write that a cancellation has not ended by then loses its connection. Well below ROLLBACK_MS. */
+export const CLOSE_CURSOR_MS = 250;
 /** How often a child that has suspended a transaction looks whether its own statement is stuck. */
 export const ROW_CHECK_MS = 250;
 /** What the database gets, beyond a call's own limit, to report a busy guard or to undo a batch member. */

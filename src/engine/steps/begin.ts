@@ -11,7 +11,6 @@ import { checkLeases } from '../statement-rules';
 import { rollBack } from '../transaction/completion';
 import type { Scope } from '../transaction/scope';
 import type { Session } from '../transaction/session';
-import { Silence } from '../transaction/silence-watch';
 import { Transaction } from '../transaction/transaction';
 import { TransactionGrants } from '../transaction/transaction-grants';
 import { admitToPool } from './admit';
@@ -92,7 +91,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   } catch (error) {
     stopWatching();
     await (session ? session.release(() => call.closeGrants()) : call.closeGrants());
-    throw explain(call, error);
+    throw error;
   }
   const { plan, grants, reporter } = call;
   const owned = new TransactionGrants(grants);
@@ -124,13 +123,8 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
     stopWatching();
     if (error instanceof StandAside) await rollBack(root, error).then(() => session.release());
     else await abandon(root, error);
-    throw explain(call, error);
+    throw error;
   }
-}
-
-/** An inherited session that has gone silent has taken a caller's key with it. */
-function explain({ reliance }: Call, error: unknown): unknown {
-  return (error instanceof Silence && reliance.grants.find(({ stands }) => !stands)?.whyGone()) || error;
 }
 
 function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceInLine): Promise<void> {
@@ -146,7 +140,7 @@ function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceI
     ? grants[0]?.terms.predecessor?.raised === false
     : call.budget.contended;
   const guards = new GuardAttempts(session, false, likelyBusy);
-  const inTurn = <T>(task: () => Promise<T>): Promise<T> => session.unlessSilent(session.mutex.run(task));
+  const inTurn = <T>(task: () => Promise<T>): Promise<T> => session.prepare(task);
   const attempt = (waitMs: number): Promise<GuardResult> => {
     if (transaction.failed.raised) throw transaction.failed.reason;
     const early = request.headStart?.takeAnswer();

@@ -110,7 +110,7 @@ function lockForCommit({ session, aborted }: Transaction): Wait {
 
 /** A network that drops bytes gives no answer for minutes, so `timeoutMs` bounds the ending too. */
 function inTime<T>({ deadline, session }: Pick<Transaction, 'deadline' | 'session'>, sent: Promise<T>): Promise<T> {
-  const answer = session.unlessSilent(sent);
+  const answer = session.guarded.length > 0 ? session.heartbeat.silenced.race(sent) : sent;
   if (deadline === Infinity) return answer;
   return settlesWithin(answer, Math.max(deadline - performance.now(), 0) + ROLLBACK_MS).then((settled) =>
     settled ? answer : Promise.reject(new Silence('The database did not answer within timeoutMs.')),

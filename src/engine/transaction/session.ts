@@ -10,7 +10,8 @@ import { Mutex } from '../../support/mutex';
 import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
 import { Pool, type OpenSession } from '../pool';
 import { Heartbeat } from './heartbeat';
-import { loseWithSession, notKept } from './losses';
+import { connectionLost, loseWithSession, notKept } from './losses';
+import { Silence } from './silence-watch';
 
 /** `kept`: it has no transaction, and stays out of the pool for guards that are still needed. */
 type State = 'in-use' | 'kept' | 'closed';
@@ -123,9 +124,14 @@ export class Session implements Guard, OpenSession {
     }
   }
 
-  /** Settles as the answer does, or rejects when the connection is found to be silent. Only one with guards is watched. */
-  unlessSilent<T>(answer: Promise<T>): Promise<T> {
-    return this.#guarded.length > 0 ? this.heartbeat.silenced.race(answer) : answer;
+  /** Runs the task with the mutex, before a method starts. A session that was inherited may turn out to be silent. */
+  prepare<T>(task: () => Promise<T>): Promise<T> {
+    const key = this.#guarded[0]?.key;
+    const done = this.mutex.run(task);
+    if (key === undefined) return done;
+    return this.heartbeat.silenced.race(done).catch((error: unknown) => {
+      throw error instanceof Silence ? connectionLost(key, error) : error;
+    });
   }
 
   broken(cause: unknown): void {
@@ -238,8 +244,7 @@ export class Session implements Guard, OpenSession {
 
   async #renewConnection(): Promise<Session> {
     try {
-      const next = this.mutex.run(async () => (await this.#connection.successor?.()) ?? this.#connection);
-      this.#connection = await this.unlessSilent(next);
+      this.#connection = await this.prepare(async () => (await this.#connection.successor?.()) ?? this.#connection);
       return this;
     } catch (error) {
       this.broken(error);

@@ -1,6 +1,6 @@
 import { isCancellation, isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction, isChange, isWrite } from '../../sql/statement-text';
-import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
+import { CLOSE_CURSOR_MS, ROLLBACK_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
 
 /** The connection that runs the write. */
@@ -42,10 +42,11 @@ export class Cancellation {
 
   async send(): Promise<void> {
     this.#sent = true;
-    await this.connection.cancel()?.catch(ignore);
+    const requested = this.connection.cancel()?.catch(ignore);
     // Between two reads a cursor runs nothing that could be cancelled, and it commits when it is closed.
     const ended = isChange(this.sql) ? this.#streamEnded : undefined;
-    if (ended && !(await settlesWithin(ended, ASK_AGAIN_MS))) this.connection.close();
+    if (ended && !(await settlesWithin(ended, CLOSE_CURSOR_MS))) this.connection.close();
+    await requested;
   }
 
   caused(): boolean {

@@ -21,7 +21,7 @@ import { ignore } from '../../support/promises';
 import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
 import { RunningStatement } from './running-statement';
-import { answeredWithRollback, effectsOf, keepCallUntilSent } from './statements';
+import { answeredWithRollback, effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
   /** Under a lock. */
@@ -70,14 +70,13 @@ export class OwnConnection {
   #sendInTurn<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
     if (!this.#turns.locked && !host?.checksStatements()) return (this.#noteStart(sql), this.#send(sql, send));
-    const noteSent = keepCallUntilSent(sql, host);
     return this.#turns.run(() => {
       let sent = false;
-      const sendNow = (): Promise<T> => ((sent = true), noteSent(), send());
+      const sendNow = (): Promise<T> => ((sent = true), send());
       const needsCommit = !this.#begun && !endOfStream && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
       const answer =
         host && needsCommit ? this.#inOwnTransaction(host, sql, sendNow) : this.#check(sql, sendNow, endOfStream);
-      return answer.finally(() => (noteSent(), (this.#refused ||= !sent)));
+      return answer.finally(() => (this.#refused ||= !sent));
     });
   }
 
@@ -136,8 +135,7 @@ export class OwnConnection {
     if (begun && isRead(sql)) await host.foreignRead(begun);
     const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
     if (cancellation) this.#cancellation = cancellation;
-    // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
-    if (host.isUnderLock() && (cancellation ?? isCommit(sql)) && this.client.isBusy()) await this.run(NOTHING);
+    const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
     const running = new RunningStatement(sql);
     const sendNow = (): Promise<T> => this.#follow(running, this.#send(sql, send));
     return host.autocommit({
@@ -146,7 +144,12 @@ export class OwnConnection {
       connected: () => true,
       session: running.session,
       cancellation,
-      send: (admit) => admit().then(() => cancellation?.follow(sendNow(), endOfStream) ?? sendNow()),
+      send: async (admit) => {
+        await admit();
+        // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
+        if (stores && this.client.isBusy()) await this.run(NOTHING).then(admit);
+        return cancellation?.follow(sendNow(), endOfStream) ?? sendNow();
+      },
     });
   }
 

@@ -3,7 +3,6 @@ import type { AutocommitStatement, DatabaseHost } from '../../contracts/host';
 import { PropagationError, UnexpectedRollbackError } from '../../errors';
 import {
   boundaryIn,
-  endsTransaction,
   isCommit,
   isRead,
   isWrite,
@@ -13,7 +12,6 @@ import {
   setsIsolation,
   undoesSavepoint,
 } from '../../sql/statement-text';
-import { deferred, ignore } from '../../support/promises';
 import { followSavepoints } from './raw-savepoints';
 
 const MAY_CONCERN_CONTROL = /savepoint|isolation|rollback|(?:^|[;/\n])\s*release/i;
@@ -57,17 +55,6 @@ export function effectsOf(
     locksRows: () => locksRows(sql),
     commits: () => isCommit(sql),
   };
-}
-
-/**
- * For a statement on the user's own connection, which may have to wait for its turn. A write would become late work,
- * with no key, if its method returned meanwhile. Returns the function to call once it has been sent or refused.
- */
-export function keepCallUntilSent(sql: string, host: DatabaseHost | undefined): () => void {
-  if (!host?.isUnderLock() || !(isWriteOrDdl(sql) || endsTransaction(sql))) return ignore;
-  const sent = deferred();
-  host.waitFor?.(sent.promise);
-  return sent.resolve;
 }
 
 /** The error for SQL that would end a transaction of the library, and drop its guards, or begin another in it. */

@@ -8,8 +8,8 @@ export interface PrismaConnection extends Connection {
   readonly ref: TransactionRef;
   /** Set by a `release` that did not wait for its rollback. Never rejects. */
   readonly rollingBack?: Promise<void> | undefined;
-  /** Told of each query of the user that fails. */
-  noteFailure?(): void;
+  /** Sends one request of the user, which Prisma may turn into several statements. */
+  follow?(send: () => Promise<unknown>): Promise<unknown>;
 }
 
 /** A connection with no transaction, on which a request commits by itself. */

@@ -16,6 +16,10 @@ export abstract class EngineConnection implements PrismaConnection {
   rollingBack: Promise<void> | undefined;
   /** The failure of a COMMIT that may have been stored all the same. */
   protected doubt: unknown;
+  /** Once it is set, the library's own SQL stops at its next statement. */
+  protected givenUp = false;
+  /** The user's last one. Never rejects. */
+  private request = Promise.resolve();
   private failed = false;
   private ended = false;
   private link: TransactionLink | undefined;
@@ -32,15 +36,19 @@ export abstract class EngineConnection implements PrismaConnection {
     this.link = link;
   }
 
-  noteFailure(): void {
-    this.failed = true;
+  follow(send: () => Promise<unknown>): Promise<unknown> {
+    const answer = send();
+    this.request = answer.then(ignore, () => void (this.failed = true));
+    return answer;
   }
 
   release(dirty: boolean): Promise<void> | undefined {
     if (this.ended) return undefined;
     if (!dirty) return this.end('rollback').catch(ignore);
-    // It cannot be destroyed, and its statement may run for long yet.
-    this.rollingBack = this.scrub()
+    this.givenUp = true;
+    // It cannot be destroyed, and its request may run for long yet. After a ROLLBACK, the rest would commit by itself.
+    this.rollingBack = this.request
+      .then(() => this.scrub())
       .finally(() => this.end('rollback'))
       .then(ignore, ignore);
     stopAfter(this.client, this.rollingBack);

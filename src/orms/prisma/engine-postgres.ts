@@ -50,7 +50,7 @@ class PostgresConnection extends EngineConnection {
   }
 
   protected override async scrub(): Promise<void> {
-    await this.run(['ROLLBACK', 'SELECT pg_advisory_unlock_all()']);
+    for (const sql of ['ROLLBACK', 'SELECT pg_advisory_unlock_all()']) await this.execute(sql);
   }
 
   /** Otherwise the wait for a guard would use up the time that Accelerate gives the transaction. */
@@ -70,6 +70,7 @@ class PostgresConnection extends EngineConnection {
   private async run(statements: readonly string[]): Promise<SqlResult> {
     let result: SqlResult = { rows: [] };
     for (const sql of statements) {
+      if (this.givenUp) throw new Error('The transaction was given up on between two of its statements.');
       if (sql === 'COMMIT') return { rows: [], command: (await this.commit()) ? 'COMMIT' : 'ROLLBACK' };
       if (GIVES_ROWS.test(sql) || givesAnswer(sql)) result = await this.query(sql);
       else await (sql.startsWith('COMMIT') ? this.committing(this.execute(sql)) : this.execute(sql));

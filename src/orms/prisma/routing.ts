@@ -131,16 +131,13 @@ export class Routing {
   private sendIn(link: TransactionLink, request: Request, send: Send): Promise<unknown> {
     const connection = connectionOf(link);
     const text = textOf(request) ?? '';
-    const fail = (error: unknown): never => {
-      connection.noteFailure?.();
-      throw error;
-    };
+    const sendNow = (): Promise<unknown> => send({ ...request, transaction: connection.ref });
     const refusal = boundaryErrorUnderLock(link, text, this.host);
     if (refusal) return Promise.reject(refusal);
     return sendInTransaction(
       link,
       text,
-      () => send({ ...request, transaction: connection.ref }).catch(fail),
+      () => connection.follow?.(sendNow) ?? sendNow(),
       () => this.sendLate(link, request, send),
       () => writes(request),
       () => reads(request, this.client),

@@ -61,6 +61,20 @@ export function sqliteChannel(client: Client, adapter: DriverAdapter): SqliteCha
   };
 }
 
+const needingTransaction = new WeakMap<Handle, boolean>();
+
+/** While it is on, Prisma's statements are refused outside a transaction. */
+export function needTransaction(handle: Handle, on: boolean): void {
+  if (!needingTransaction.has(handle)) {
+    const { prepare } = handle;
+    handle.prepare = (sql) => {
+      if (needingTransaction.get(handle) && !handle.inTransaction) throw new Error('SQLite has rolled back.');
+      return prepare.call(handle, sql);
+    };
+  }
+  needingTransaction.set(handle, on);
+}
+
 export function isBusy(error: unknown): boolean {
   return originalCode(error)?.startsWith('SQLITE_BUSY') ?? false;
 }

@@ -7,7 +7,7 @@ import { disconnected, type Driver, type PrismaConnection } from './connection';
 import { endTransaction } from './interactive';
 import type { AdapterFactory, Client, DriverAdapter, TransactionRef } from './internals';
 import { Lender, type Asker } from './lender';
-import { isBusy, sqliteChannel, type Handle } from './sqlite-channel';
+import { isBusy, needTransaction, sqliteChannel, type Handle } from './sqlite-channel';
 
 /** There is no pool to stand in for. It only learns which adapter has the connection. */
 class Sighting implements Asker {
@@ -67,9 +67,18 @@ class SqliteConnection implements PrismaConnection {
     this.link = link;
   }
 
+  /** Prisma sends the parts of a large request all at once. After SQLite's own rollback they would commit by themselves. */
+  async follow(send: () => Promise<unknown>): Promise<unknown> {
+    needTransaction(this.handle, this.handle.inTransaction);
+    const result = await send();
+    needTransaction(this.handle, false);
+    return result;
+  }
+
   async release(dirty: boolean): Promise<void> {
     const { handle } = this;
     this.adapter.dispose = this.dispose;
+    needTransaction(handle, false);
     if (!handle.open) return;
     try {
       // That also stops a COMMIT that is still trying.

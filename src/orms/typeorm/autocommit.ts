@@ -1,8 +1,8 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
-import type { DatabaseHost, StatementSession } from '../../contracts/host';
+import type { AutocommitStatement, DatabaseHost, StatementSession } from '../../contracts/host';
 import { fitsInTransaction, isCommit, isRead, isRollback } from '../../sql/statement-text';
-import { deferred, start } from '../../support/promises';
+import { deferred, start, type Wait } from '../../support/promises';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { RunningStatement } from '../base/running-statement';
@@ -12,6 +12,7 @@ import { OpenStream } from './open-stream';
 import { admitUngated, isSendingAdmitted } from './passes';
 import { refuseReplica } from './replica';
 import { asRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
+import type { Place } from './send-order';
 import { admitOnPooled, distrustConnection, OwnSession } from './session-status';
 import { checkAfterSubscribers } from './subscribers';
 
@@ -58,13 +59,14 @@ function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
 
 /**
  * Under a lock, passes the statements of a runner that has no transaction of the library through the host. `abandon`
- * hears of the release, and says whether that leaves a transaction open.
+ * hears of the release, and says whether that leaves a transaction open. `takePlace` is asked as each statement comes.
  */
 export function checkStatements(
   runner: Runner,
   source: Source,
   isInTransaction: () => boolean,
   abandon: () => boolean,
+  takePlace: () => Place,
 ): void {
   const hostOf = source.host;
   const { connect, query, stream, release } = runner;
@@ -87,16 +89,15 @@ export function checkStatements(
   };
   const { status } = source.driver;
   /** A check would be old by the time that its statement left the driver's queue, where no cancellation reaches it. */
-  const awaitDriver = async (): Promise<void> => {
-    const isBusy = (): boolean => !runner.isReleased && Boolean(status?.isBusy(runner));
+  const awaitDriver = (): Wait => {
+    if (!status || runner.isReleased) return undefined;
+    const untilIdle = (): Wait =>
+      !runner.isReleased && status.isBusy(runner) ? status.ask(runner).then(untilIdle) : undefined;
     // TypeORM takes a moment to hand a statement to the driver.
-    if (sent.length > 0 && !runner.isReleased) await status?.ask(runner);
-    while (isBusy()) await status?.ask(runner);
+    return sent.length > 0 ? status.ask(runner).then(untilIdle) : untilIdle();
   };
   let session: OwnSession | undefined;
-  const ownSession = (): OwnSession | undefined =>
-    status &&
-    (session ??= new OwnSession(runner, { ...status, ask: () => awaitDriver().then(() => status.ask(runner)) }));
+  const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
     if (isRead(sql)) await refuseReplica(runner, host);
     if (inTransaction || !status || runner.isReleased) return;
@@ -104,15 +105,20 @@ export function checkStatements(
     else await ownSession()?.admit(sql, host);
   };
   const checked = <T>(sql: string, sendNow: () => Promise<T>, sendOn?: (other: Runner) => Promise<T>): Promise<T> => {
+    const place = takePlace();
     const link = linkOf(runner);
+    if (link) place.leave();
     // A method that was bound before the transaction was joined comes here past the gate.
     if (link && !isSendingAdmitted(runner)) return start(() => (admitUngated(runner, link, sql, hostOf()), sendNow()));
     if (link) return sendNow();
-    const send = (): Promise<T> => session?.follow(sql, sendNow) ?? sendNow();
+    const handOver = (): Promise<T> => (place.leave(), sendNow());
+    const send = (): Promise<T> => session?.follow(sql, handOver) ?? handOver();
     const inTransaction = isInTransaction();
     const host = hostOf();
-    if (!host?.checksStatements() || isRollback(sql)) return send();
-    const refusal = temporary.has(runner) && !runner.isTransactionActive && host.isUnderLock() && beginsInVain(sql);
+    if (!host?.checksStatements() || isRollback(sql)) return place.ahead()?.then(send) ?? send();
+    // On SQLite, the user's runner is the one that TypeORM uses for every operation.
+    const isPooled = temporary.has(runner) && !source.driver.singleConnection;
+    const refusal = isPooled && !runner.isTransactionActive && host.isUnderLock() && beginsInVain(sql);
     if (refusal) return Promise.reject(refusal);
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
@@ -123,17 +129,24 @@ export function checkStatements(
     if (writes && inTransaction) ownSession()?.noteWrite(host);
     const running = new RunningStatement(sql);
     let admitted = false;
-    const checkAndSend = async (admit: () => Promise<void>): Promise<T> => {
+    const checkAndSend: AutocommitStatement<T>['send'] = async (admit, recheck) => {
       if (!runner.isReleased) await connect.call(runner);
       if (host.isUnderLock()) await admitOnSession(sql, inTransaction, host);
       const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
-      if (stores) await awaitDriver();
+      // This keeps the keys for a write, however long it then waits.
       await admit();
+      const ahead = place.ahead();
+      if (ahead) await ahead;
+      const busy = stores ? awaitDriver() : undefined;
+      if (busy) await busy;
+      if (stores && (ahead ?? busy)) await admit();
       admitted = true;
       const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
+      const sendInTurn = (): Promise<T> =>
+        (writes && recheck && source.driver.recheckInTurn?.(runner, recheck, send)) || send();
       const answer = stores
-        ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, send)
-        : send();
+        ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, sendInTurn)
+        : sendInTurn();
       const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
       if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
       return result;
@@ -144,7 +157,7 @@ export function checkStatements(
       session: () => (status && sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       mayLandAfter: () => cancellation?.unanswered ?? false,
-      send: (admit) => (writes && source.driver.inTurn?.(runner, () => checkAndSend(admit))) || checkAndSend(admit),
+      send: checkAndSend,
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
     return answer.catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));

@@ -3,6 +3,7 @@ import type { TransactionControl } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
 import { isWrite, isWriteOrDdl } from '../../sql/statement-text';
+import type { Wait } from '../../support/promises';
 import { asRunner, BY_LIBRARY, type Runner } from './runner';
 
 /** One kind of database behind TypeORM. */
@@ -20,8 +21,8 @@ export interface Driver {
   identity?(): string | null;
   /** A runner for one transaction, with its connection. */
   connect(): Promise<Runner>;
-  /** Runs the work once the runner's statements would not wait for a connection that others use too. */
-  inTurn?<T>(runner: Runner, work: () => Promise<T>): Promise<T>;
+  /** Where a statement waits for a connection that others use too: sends it, with a check at the end of that wait. */
+  recheckInTurn?<T>(runner: Runner, check: () => Wait, send: () => Promise<T>): Promise<T>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
   isConflict(error: unknown): boolean;

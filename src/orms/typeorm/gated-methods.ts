@@ -22,7 +22,7 @@ import {
 } from './passes';
 import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
-import { hasSubscriber } from './subscribers';
+import { hasSubscriber, unlessOvertaken } from './subscribers';
 import type { UnfinishedWork } from './unfinished-work';
 
 /** What the runner's own outermost COMMIT, ROLLBACK and release do, in a transaction that the user began. */
@@ -101,7 +101,7 @@ export function gatedMethods(
       const send = (): Promise<unknown> =>
         work.afterStreams(() => sendAdmitted(runner, () => query.call(runner, sql, parameters, structured)));
       if (work.afterwards?.abandoned) return Promise.reject(abandonedError());
-      if (passes()) return sendWithPass(sql, () => send().catch(failPastGate));
+      if (passes()) return sendWithPass(sql, () => unlessOvertaken(runner, link, work, sql, send).catch(failPastGate));
       const outside = (): Promise<unknown> =>
         onOtherRunner(dataSource, runner, (own) => own.query(sql, parameters, structured));
       if (hasPass(runner, 'pool')) return outside();

@@ -1,7 +1,8 @@
 import type { DataSource } from 'typeorm';
 import type { Connection, Moment, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import { ignore } from '../../support/promises';
+import { LATE_WORK_MS } from '../../support/limits';
+import { ignore, settlesWithin, type Wait } from '../../support/promises';
 import type { Session, Source } from './driver';
 import { gatedMethods, type Ending } from './gated-methods';
 import { listen } from './listeners';
@@ -65,6 +66,7 @@ export class RunnerConnection implements Connection {
   get successor(): (() => Promise<Connection>) | undefined {
     if (this.ending) return undefined;
     return async () => {
+      await this.awaitDelayed();
       const client = clientOf(this.runner);
       const next = asRunner(this.dataSource.createQueryRunner('master'));
       Object.assign(next, { databaseConnection: client, connect: () => Promise.resolve(client) });
@@ -116,11 +118,7 @@ export class RunnerConnection implements Connection {
   }
 
   release(unfit: boolean): Promise<void> | undefined {
-    const dirty = unfit || Boolean(this.work.afterwards?.abandoned);
-    this.pooled.stopWatching?.(dirty);
-    if (dirty && !this.session.destroy) return void this.rollBackWhenIdle().catch(ignore);
-    if (dirty) this.session.destroy?.();
-    return this.giveBack();
+    return this.awaitDelayed()?.then(() => this.releaseNow(unfit)) ?? this.releaseNow(unfit);
   }
 
   /** Hands the user's runner back as it was. */
@@ -129,6 +127,21 @@ export class RunnerConnection implements Connection {
     this.restoreRunner?.();
     this.runner.isTransactionActive = false;
     this.runner.transactionDepth = 0;
+  }
+
+  /** Before the connection goes to other work. The user's own runner keeps it. */
+  private awaitDelayed(): Wait {
+    const { work } = this;
+    const handOn = (): undefined => void (work.handedOn = !this.ending);
+    return work.delayed?.count ? settlesWithin(work.delayed.drained(), LATE_WORK_MS).then(handOn) : handOn();
+  }
+
+  private releaseNow(unfit: boolean): Promise<void> | undefined {
+    const dirty = unfit || Boolean(this.work.afterwards?.abandoned);
+    this.pooled.stopWatching?.(dirty);
+    if (dirty && !this.session.destroy) return void this.rollBackWhenIdle().catch(ignore);
+    if (dirty) this.session.destroy?.();
+    return this.giveBack();
   }
 
   private giveBack(): Promise<void> | undefined {

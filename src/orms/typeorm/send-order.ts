@@ -1,29 +1,36 @@
-import { Mutex } from '../../support/mutex';
-import { start } from '../../support/promises';
+import { deferred, ignore, start, type Wait } from '../../support/promises';
 
-/**
- * Keeps a statement of one runner from overtaking another that waits for its check. A turn ends as the statement goes
- * to TypeORM, and not with its answer, so that subscribers can send their own.
- */
+/** A statement's place among those of its runner. */
+export interface Place {
+  /** Returns a promise while an earlier statement has been neither sent nor refused. */
+  ahead(): Wait;
+  /** It goes to TypeORM now. Its answer is not waited for, so that subscribers can send statements of their own. */
+  leave(): void;
+}
+
+export const NO_PLACE: Place = { ahead: () => undefined, leave: ignore };
+
+/** The statements of one runner are checked side by side. This keeps them in order, however long each check takes. */
 export class SendOrder {
-  readonly #turns = new Mutex();
-  #current: { readonly onEnd: () => void } | undefined;
+  readonly #waiting = new Map<Place, Promise<void>>();
+  #last: Place | undefined;
 
-  /** `checkAndSend` calls `noteSent`, or rejects. `onEnd` hears of either. */
-  inTurn<T>(checkAndSend: () => Promise<T>, onEnd: () => void): Promise<T> {
-    const begin = (): Promise<T> => {
-      const turn = (this.#current = { onEnd });
-      const answer = start(checkAndSend);
-      return this.#current === turn ? answer.finally(() => this.#current === turn && this.noteSent()) : answer;
+  follow<T>(checkAndSend: (place: Place) => Promise<T>): Promise<T> {
+    const waiting = this.#waiting;
+    const left = deferred();
+    let previous = this.#last;
+    const place: Place = {
+      ahead: () => previous && waiting.get(previous),
+      leave() {
+        const ahead = place.ahead();
+        if (ahead) return void ahead.then(place.leave);
+        previous = undefined;
+        waiting.delete(place);
+        left.resolve();
+      },
     };
-    return this.#turns.lock()?.then(begin) ?? begin();
-  }
-
-  noteSent(): void {
-    const turn = this.#current;
-    if (!turn) return;
-    this.#current = undefined;
-    this.#turns.unlock();
-    turn.onEnd();
+    waiting.set((this.#last = place), left.promise);
+    const answer = start(() => checkAndSend(place));
+    return waiting.has(place) ? answer.finally(place.leave) : answer;
   }
 }

@@ -10,7 +10,7 @@ export function sqliteDriver(dataSource: DataSource, host: Source['host']): Driv
     hasGuard: true,
     singleConnection: true,
     connect: () => turns.exclusiveRunner(),
-    inTurn: (runner, work) => turns.inTurn(runner, work),
+    recheckInTurn: (runner, check, send) => turns.sharedOf(runner)?.withCheck(check, send) ?? send(),
     isConflict: isSqliteBusy,
     open: (runner, begun) => ({
       control: new SqliteControl(sqliteChannel(dataSource, runner), begun !== undefined, begun?.isolation),

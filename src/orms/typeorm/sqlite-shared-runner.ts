@@ -1,5 +1,6 @@
 import { connectionInUse, MAX_WAIT_MS } from '../../sql/sqlite-sharing';
 import type { Mutex } from '../../support/mutex';
+import type { Wait } from '../../support/promises';
 import type { Source } from './driver';
 import { override, type Runner } from './runner';
 import { noteHandStart, turnComesWithin, type HandStart } from './sqlite-wait';
@@ -12,6 +13,7 @@ export class SharedRunner {
   private users = 0;
   private turn: Promise<void> | undefined;
   private keptForTransaction = false;
+  private check: (() => Wait) | undefined;
   private handStart: HandStart | undefined;
 
   constructor(
@@ -21,7 +23,12 @@ export class SharedRunner {
   ) {
     const { query, startTransaction, commitTransaction, rollbackTransaction, flush } = runner;
     override(runner, {
-      query: (...args) => this.inTurn(() => query.apply(runner, args)),
+      query: (...args) => {
+        const { check } = this;
+        const send = (): Promise<unknown> => query.apply(runner, args);
+        this.check = undefined;
+        return this.inTurn(() => check?.()?.then(send) ?? send());
+      },
       startTransaction: (level) => {
         if (!runner.isTransactionActive) this.handStart = noteHandStart(mutex);
         return this.inTurn(() => startTransaction.call(runner, level));
@@ -40,6 +47,16 @@ export class SharedRunner {
 
   get hasTurn(): boolean {
     return this.users > 0 && this.turn === undefined;
+  }
+
+  /** Checks the statement that `send` sends at once, when that has its turn. A turn around it would change the order. */
+  withCheck<T>(check: () => Wait, send: () => T): T {
+    this.check = check;
+    try {
+      return send();
+    } finally {
+      this.check = undefined;
+    }
   }
 
   async inTurn<T>(work: () => Promise<T>): Promise<T> {

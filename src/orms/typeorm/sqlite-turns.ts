@@ -50,8 +50,8 @@ export class SqliteTurns {
     return runner;
   }
 
-  inTurn<T>(runner: Runner, work: () => Promise<T>): Promise<T> {
-    return this.shares.get(runner)?.inTurn(work) ?? work();
+  sharedOf(runner: Runner): SharedRunner | undefined {
+    return this.shares.get(runner);
   }
 
   /** Leaves a runner to the transaction started on it, and gives everybody else a new one. Returns what ends its turn. */

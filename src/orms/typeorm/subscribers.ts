@@ -1,6 +1,10 @@
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
+import type { TransactionLink } from '../../contracts/connection';
+import { TransactionEndedError } from '../../errors';
 import { Mutex } from '../../support/mutex';
+import { WaitGroup } from '../../support/wait-group';
 import type { Runner } from './runner';
+import type { UnfinishedWork } from './unfinished-work';
 
 type Broadcast = (event: string, ...args: unknown[]) => Promise<void>;
 
@@ -36,4 +40,28 @@ function runChecksOn(runner: Runner): Set<Check> {
   };
   checksOfRunners.set(runner, checks);
   return checks;
+}
+
+/** Nothing waits for a statement that a subscriber sends past the gate, so it could reach a later transaction. */
+export function unlessOvertaken<T>(
+  runner: Runner,
+  link: TransactionLink,
+  work: UnfinishedWork,
+  sql: string,
+  send: () => Promise<T>,
+): Promise<T> {
+  if (!hasSubscriber(runner.connection, 'beforeQuery')) return send();
+  const { state } = link;
+  let delayed: WaitGroup | undefined = (work.delayed ??= new WaitGroup());
+  const arrive = (): void => (delayed = void delayed?.done());
+  const admit = async (): Promise<void> => {
+    arrive();
+    if (!work.handedOn && (link.state === state || link.state === 'committed')) return;
+    throw new TransactionEndedError(
+      'This statement was refused: a subscriber did not await it, and its transaction ended before it was sent. ' +
+        'Await it in the subscriber, or run it in afterCommit().',
+    );
+  };
+  delayed.add();
+  return checkAfterSubscribers(runner, { sql, admit }, send).finally(arrive);
 }

@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 import type { TransactionControl } from '../../contracts/control';
 import { DeadlockError, PropagationError } from '../../errors';
 import { ignore } from '../../support/promises';
+import type { WaitGroup } from '../../support/wait-group';
 import { STANDSTILL_AT_COMMIT_MS, STANDSTILL_MS } from './limits';
 import { OpenStream } from './open-stream';
 import type { SubscriberTransaction } from './subscriber-transaction';
@@ -14,6 +15,10 @@ export class UnfinishedWork {
   /** The last statement sent. The gate lets one through at a time. */
   statement: Promise<unknown> | undefined;
   afterwards: SubscriberTransaction | undefined;
+  /** The statements that go past the gate, and that `beforeQuery` subscribers still keep from the driver. */
+  delayed: WaitGroup | undefined;
+  /** Whether the connection has gone to other work. */
+  handedOn = false;
   private streams: Set<OpenStream> | undefined;
 
   constructor(

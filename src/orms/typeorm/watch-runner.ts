@@ -1,14 +1,13 @@
 import type { Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
-import { keepCallUntilSent } from '../base/statements';
 import { checkStatements, isTemporary } from './autocommit';
 import type { Source } from './driver';
 import { HandStarted, isInTransaction, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
 import { asQueryRunner, clientOf, linkOf, type Runner } from './runner';
 import { RunnerHooks } from './runner-hooks';
-import { SendOrder } from './send-order';
+import { NO_PLACE, SendOrder, type Place } from './send-order';
 import { startForUnrouted } from './unrouted';
 
 /** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
@@ -52,7 +51,8 @@ export function watchRunner(runner: Runner, source: Source): void {
     return connected;
   };
   const order = new SendOrder();
-  noteSending(runner, () => order.noteSent());
+  /** That of the statement which is being passed to the checks beneath. */
+  let passed = NO_PLACE;
   checkStatements(
     runner,
     source,
@@ -62,6 +62,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       if (transaction) transaction.abandoned = true;
       return transaction !== undefined;
     },
+    () => passed,
   );
   const { query, stream } = runner;
   const watched = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
@@ -77,9 +78,17 @@ export function watchRunner(runner: Runner, source: Source): void {
     return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
   };
   const inOrder = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
-    if (linkOf(runner) || isTemporary(runner) || source.driver.singleConnection) return watched(sql, send);
-    // A call must not wait for the pool, which it may be helping to fill.
-    return order.inTurn(() => watched(sql, send), clientOf(runner) ? keepCallUntilSent(sql, source.host()) : ignore);
+    const sendAt = (place: Place): Promise<T> => {
+      passed = place;
+      try {
+        return send();
+      } finally {
+        passed = NO_PLACE;
+      }
+    };
+    if (linkOf(runner) || isTemporary(runner) || source.driver.singleConnection)
+      return watched(sql, () => sendAt(NO_PLACE));
+    return order.follow((place) => watched(sql, () => sendAt(place)));
   };
   const failed = (error: unknown): never => {
     hooks?.noteFailure(error);
@@ -103,15 +112,6 @@ export function watchRunner(runner: Runner, source: Source): void {
     query: (...args) =>
       inOrder(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
     stream: (...args) => inOrder(args[0], () => stream.apply(runner, args)),
-  });
-}
-
-/** Beneath all checks. */
-function noteSending(runner: Runner, note: () => void): void {
-  const { query, stream } = runner;
-  Object.assign<Runner, Partial<Runner>>(runner, {
-    query: (...args) => (note(), query.apply(runner, args)),
-    stream: (...args) => (note(), stream.apply(runner, args)),
   });
 }
 

@@ -1,13 +1,13 @@
 // A COMMIT, or a write that commits by itself, that has not left the process must be checked when it does.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { current, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { Query, type PoolClient } from 'pg';
 import type { EntitySubscriberInterface, QueryRunner } from 'typeorm';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import type { Peer } from '../../support/peer';
-import { Barrier, describeRaces, newCounter, SERVERS } from '../../support/race';
+import { Barrier, describeRaces, newCounter, SERVERS, until } from '../../support/race';
 import { openStack, type Stack } from '../../support/stack';
 import { dataSourceOf, onOwnConnection } from './support/own-connection';
 import { NEW } from './support/scene';
@@ -111,11 +111,14 @@ async function expectRefusedInPg(
   const queued = new Barrier();
   queued.open();
   let child!: Promise<string>;
-  const parent = answerTo(lock(key, () => (child = answerTo(write(key, sale(row), queued)))));
+  let signal!: AbortSignal;
+  const method = () => ((signal = current()!.signal), (child = answerTo(write(key, sale(row), queued))));
+  const parent = answerTo(lock(key, method));
   await queued.reached;
   await evictIn(peer, key);
-  expect(await parent).to.equal('LockLostError');
+  await until('the loss is known', () => signal.aborted);
   await blocker.close();
+  await parent;
   // With a query_timeout, the wait may run out first.
   expect([(await child) === 'done', await stack.rows.read(key)]).to.deep.equal([false, 0]);
 }

@@ -3,7 +3,8 @@ import { expect } from 'chai';
 import { withLock, withLockedTransaction } from 'locked-transactional';
 import { dataSourceOf, onOwnConnection, type Own } from '../../engine/invariant/support/own-connection';
 import { openSession } from '../../sql/raw-session';
-import { describeRaces, increment, newCounter, SERVERS } from '../../support/race';
+import { answerTo } from '../../support/faults/scene';
+import { Barrier, describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
 
 /** Time for a call to end, or to get the key, too early. The right result does not depend on it. */
 const SETTLE_MS = 100;
@@ -33,20 +34,33 @@ describeRaces(
         });
       }
 
-      it(`keep their call until they are sent under ${name}`, async () => {
+      it(`keep the key until they are sent under ${name}`, async () => {
         const [key, row] = [await newCounter(stack), await newCounter(stack)];
         const blocker = await openSession(stack.options.dialect, stack.options.url!);
         await blocker.run('BEGIN', set(row, 1));
         const own = dataSourceOf(stack).createQueryRunner() as Own;
         await own.connect();
         let written!: Promise<unknown>;
-        const call = lock(key, () => void (written = sendTogether(own, 'BEGIN', set(row, 2), 'COMMIT', set(key, 10))));
+        const call = lock(key, () => ((written = sendTogether(own, set(row, 2), set(key, 10))), sleep(SETTLE_MS)));
         await Promise.race([call, sleep(SETTLE_MS)]);
         const next = withLockedTransaction(key, () => increment(stack, key));
         await Promise.race([next, sleep(SETTLE_MS)]);
         await blocker.close();
         await Promise.all([call, next, written]).finally(() => own.release());
         expect(await stack.rows.read(key)).to.equal(11);
+      });
+
+      it(`do not hold up their call under ${name}`, async () => {
+        const [key, row] = [await newCounter(stack), await newCounter(stack)];
+        const blocker = await openSession(stack.options.dialect, stack.options.url!);
+        await blocker.run('BEGIN', set(row, 1));
+        await onOwnConnection(stack, async (own) => {
+          let written!: Promise<unknown>;
+          await lock(key, () => void (written = sendTogether(own, set(row, 2), set(key, 10))));
+          await blocker.close();
+          await written;
+        });
+        expect(await stack.rows.read(key)).to.equal(10);
       });
 
       it(`stay in their own transactions under ${name}`, async () => {
@@ -61,3 +75,23 @@ describeRaces(
     }
   },
 );
+
+const ONE_CONNECTION = { orm: 'typeorm', redis: false, options: () => ({ poolSize: 1 }) };
+
+describeRaces('a statement that a subscriber does not await', ONE_CONNECTION, (stack) => {
+  // TypeORM 0.3.20 sends a statement without waiting for its subscribers.
+  if (process.env.PEERS === 'oldest') return;
+  it("never reaches the next call's transaction", async () => {
+    const key = await newCounter(stack);
+    const barrier = new Barrier();
+    let written: Promise<string> | undefined;
+    dataSourceOf(stack).subscribers.push({
+      beforeQuery: ({ query }) => (query === set(key, 10) ? barrier.pass() : undefined),
+      afterQuery: ({ query, manager }) =>
+        void (query.startsWith('UPDATE') && (written ??= answerTo(manager.query(set(key, 10))))),
+    });
+    await answerTo(withLockedTransaction(key, () => increment(stack, key).then(refuse)));
+    await withLockedTransaction(key, () => increment(stack, key).then(() => (barrier.open(), written)));
+    expect([await written, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', 1]);
+  });
+});
