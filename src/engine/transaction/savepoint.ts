@@ -59,9 +59,7 @@ export class Savepoint extends Scope {
         await transaction.restoreGuards();
       });
     } catch (error) {
-      for (let scope: Scope | undefined = parent; scope && parent.live; scope = scope.parent) {
-        scope.markRollbackOnly('a savepoint could not be rolled back', error);
-      }
+      this.#failAllAround('a savepoint could not be rolled back', error);
     }
     await transaction.announceSafely('afterRollback', true);
   }
@@ -104,11 +102,20 @@ export class Savepoint extends Scope {
     const { control, statementError } = this.transaction;
     if (!this.releasesLazily || !control.commitsSavepoints || statementError !== this.#errorBefore) {
       await control.releaseSavepoint(this.#name).catch((error: unknown) => {
-        throw control.classify(error) === 'aborted' ? unexpectedRollback(STATEMENT_FAILED, statementError) : error;
+        const fault = control.classify(error);
+        // It may have gone, and a rollback to its name would then reach an older savepoint.
+        if (fault === 'other') this.#failAllAround('the release of a savepoint got no answer', error);
+        throw fault === 'aborted' ? unexpectedRollback(STATEMENT_FAILED, statementError) : error;
       });
     }
     this.moveTo('released');
     this.#leaveStack();
+  }
+
+  #failAllAround(reason: string, cause: unknown): void {
+    const { parent } = this;
+    for (let scope: Scope | undefined = parent; scope && parent.live; scope = scope.parent)
+      scope.markRollbackOnly(reason, cause);
   }
 
   #leaveStack(): void {

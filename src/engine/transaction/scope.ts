@@ -19,6 +19,7 @@ export const SERVER_ROLLED_BACK = 'the database undid the whole transaction, and
 const ADVICE: Record<string, string> = {
   [SERVER_ROLLED_BACK]: 'Let the error through, and set retry on the outermost call.',
   'the connection broke': 'It is safe to try again.',
+  'the release of a savepoint got no answer': 'It is safe to try again.',
 };
 
 const AWAIT_IT = 'Await it before the method ends, or run it through detach() if it should stand alone.';

@@ -1,5 +1,6 @@
 import type { DatabaseHost, ForeignTransaction, Snapshot, StatementSession } from '../../contracts/host';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
+import { isUnanswered } from '../../sql/dialects';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import { NOTHING } from '../../sql/postgres-sql';
@@ -175,6 +176,8 @@ export class OwnConnection {
     this.#begun = undefined;
     if (goesOn) this.#begin(performance.now(), performance.now());
     const answer = send().finally(() => (begun.open = false));
+    // An ending that timed out in the driver's queue was never sent.
+    answer.catch((error: unknown) => (this.#refused ||= isUnanswered(error)));
     if (!begun.wrote || !isCommit(sql)) return answer;
     return answer.then((result) => {
       const tags = ([result].flat() as Partial<SqlResult>[]).map((each) => each?.command);
