@@ -13,6 +13,7 @@ export interface Stoppable {
 
 /** Stops one write that commits by itself. See `AutocommitStatement.cancellation`. */
 export class Cancellation {
+  #running = false;
   #sent = false;
   #failure: unknown;
   #streamEnded: Promise<unknown> | undefined;
@@ -41,6 +42,8 @@ export class Cancellation {
   }
 
   async send(): Promise<void> {
+    // It is still waiting for its turn, and the request would hit another statement.
+    if (!this.#running) return;
     this.#sent = true;
     const requested = this.connection.cancel()?.catch(ignore);
     // Between two reads a cursor runs nothing that could be cancelled, and it commits when it is closed.
@@ -55,6 +58,7 @@ export class Cancellation {
 
   /** Settles as the driver's answer does. `endOfStream` is for a statement that goes on after that. */
   async follow<T>(answer: Promise<T>, endOfStream?: (result: T) => Promise<unknown>): Promise<T> {
+    this.#running = true;
     try {
       const result = await answer;
       this.#streamEnded = endOfStream?.(result);

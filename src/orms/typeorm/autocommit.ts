@@ -8,6 +8,7 @@ import { emitUnderReadersLock } from '../base/row-events';
 import { RunningStatement } from '../base/running-statement';
 import { beginsInVain, effectsOf } from '../base/statements';
 import { writesIn, type Session, type Source } from './driver';
+import { DriverQueue } from './driver-queue';
 import { OpenStream } from './open-stream';
 import { admitUngated, isSendingAdmitted } from './passes';
 import { refuseReplica } from './replica';
@@ -29,8 +30,9 @@ export function asTemporary(runner: QueryRunner): QueryRunner {
   return runner;
 }
 
-export function isTemporary(runner: Runner): boolean {
-  return temporary.has(runner);
+/** On SQLite, the runner of every operation is the user's own too. */
+export function isPooled(runner: Runner, { driver }: Source): boolean {
+  return temporary.has(runner) && !driver.singleConnection;
 }
 
 /** Or on its way to being so. */
@@ -88,14 +90,8 @@ export function checkStatements(
       });
   };
   const { status } = source.driver;
-  /** A check would be old by the time that its statement left the driver's queue, where no cancellation reaches it. */
-  const awaitDriver = (): Wait => {
-    if (!status || runner.isReleased) return undefined;
-    const untilIdle = (): Wait =>
-      !runner.isReleased && status.isBusy(runner) ? status.ask(runner).then(untilIdle) : undefined;
-    // TypeORM takes a moment to hand a statement to the driver.
-    return sent.length > 0 ? status.ask(runner).then(untilIdle) : untilIdle();
-  };
+  const queue = status && new DriverQueue(runner, status);
+  const awaitDriver = (own: RunningStatement): Wait => queue?.drained(sent.some((other) => other !== own));
   let session: OwnSession | undefined;
   const ownSession = (): OwnSession | undefined => status && (session ??= new OwnSession(runner, status));
   const admitOnSession = async (sql: string, inTransaction: boolean, host: DatabaseHost): Promise<void> => {
@@ -116,9 +112,7 @@ export function checkStatements(
     const inTransaction = isInTransaction();
     const host = hostOf();
     if (!host?.checksStatements() || isRollback(sql)) return place.ahead()?.then(send) ?? send();
-    // On SQLite, the user's runner is the one that TypeORM uses for every operation.
-    const isPooled = temporary.has(runner) && !source.driver.singleConnection;
-    const refusal = isPooled && !runner.isTransactionActive && host.isUnderLock() && beginsInVain(sql);
+    const refusal = isPooled(runner, source) && !runner.isTransactionActive && host.isUnderLock() && beginsInVain(sql);
     if (refusal) return Promise.reject(refusal);
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
@@ -137,16 +131,15 @@ export function checkStatements(
       await admit();
       const ahead = place.ahead();
       if (ahead) await ahead;
-      const busy = stores ? awaitDriver() : undefined;
+      const busy = stores ? awaitDriver(running) : undefined;
       if (busy) await busy;
       if (stores && (ahead ?? busy)) await admit();
       admitted = true;
       const endOf = sendOn ? undefined : (rows: T): Promise<unknown> => endOfStream(rows, runner);
       const sendInTurn = (): Promise<T> =>
         (writes && recheck && source.driver.recheckInTurn?.(runner, recheck, send)) || send();
-      const answer = stores
-        ? checkAfterSubscribers(runner, { sql, admit: () => admit().catch(noteRefusal) }, sendInTurn)
-        : sendInTurn();
+      const admitLate = (): Promise<void> => Promise.resolve(awaitDriver(running)).then(admit).catch(noteRefusal);
+      const answer = stores ? checkAfterSubscribers(runner, { sql, admit: admitLate }, sendInTurn) : sendInTurn();
       const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
       if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
       return result;

@@ -1,8 +1,7 @@
 import type { DataSource } from 'typeorm';
 import type { Connection, Moment, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
-import { LATE_WORK_MS } from '../../support/limits';
-import { ignore, settlesWithin, type Wait } from '../../support/promises';
+import { ignore } from '../../support/promises';
 import type { Session, Source } from './driver';
 import { gatedMethods, type Ending } from './gated-methods';
 import { listen } from './listeners';
@@ -66,7 +65,7 @@ export class RunnerConnection implements Connection {
   get successor(): (() => Promise<Connection>) | undefined {
     if (this.ending) return undefined;
     return async () => {
-      await this.awaitDelayed();
+      await this.work.endEpoch();
       const client = clientOf(this.runner);
       const next = asRunner(this.dataSource.createQueryRunner('master'));
       Object.assign(next, { databaseConnection: client, connect: () => Promise.resolve(client) });
@@ -92,6 +91,30 @@ export class RunnerConnection implements Connection {
   }
 
   announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {
+    const told = this.tellSubscribers(moment, savepoint, handedOn);
+    if (moment !== 'beforeRollback') return told;
+    return told?.finally(() => this.work.endEpoch()) ?? this.work.endEpoch();
+  }
+
+  interrupt(): Promise<void> {
+    return this.session.interrupt?.() ?? Promise.resolve();
+  }
+
+  release(unfit: boolean): Promise<void> | undefined {
+    // The user's own runner keeps its connection.
+    const delayed = this.ending ? undefined : this.work.endEpoch();
+    return delayed?.then(() => this.releaseNow(unfit)) ?? this.releaseNow(unfit);
+  }
+
+  /** Hands the user's runner back as it was. */
+  unbind(): void {
+    setLink(this.runner, undefined);
+    this.restoreRunner?.();
+    this.runner.isTransactionActive = false;
+    this.runner.transactionDepth = 0;
+  }
+
+  private tellSubscribers(moment: Moment, savepoint: boolean, handedOn: boolean): Promise<void> | undefined {
     const { runner } = this;
     if (moment === 'beforeCommit' || moment === 'beforeRollback') this.work.closeStreams(moment === 'beforeCommit');
     if (!savepoint && !this.source.driver.usesRunner && moment !== 'beforeCommit' && moment !== 'beforeRollback') {
@@ -111,29 +134,6 @@ export class RunnerConnection implements Connection {
     // At the other moments a call joins the transaction, and cannot wait for it.
     const outside = !savepoint && moment !== 'afterBegin' && moment !== 'beforeCommit';
     return outside ? listen(this.source.host(), runner, undefined, tell) : tell();
-  }
-
-  interrupt(): Promise<void> {
-    return this.session.interrupt?.() ?? Promise.resolve();
-  }
-
-  release(unfit: boolean): Promise<void> | undefined {
-    return this.awaitDelayed()?.then(() => this.releaseNow(unfit)) ?? this.releaseNow(unfit);
-  }
-
-  /** Hands the user's runner back as it was. */
-  unbind(): void {
-    setLink(this.runner, undefined);
-    this.restoreRunner?.();
-    this.runner.isTransactionActive = false;
-    this.runner.transactionDepth = 0;
-  }
-
-  /** Before the connection goes to other work. The user's own runner keeps it. */
-  private awaitDelayed(): Wait {
-    const { work } = this;
-    const handOn = (): undefined => void (work.handedOn = !this.ending);
-    return work.delayed?.count ? settlesWithin(work.delayed.drained(), LATE_WORK_MS).then(handOn) : handOn();
   }
 
   private releaseNow(unfit: boolean): Promise<void> | undefined {

@@ -52,11 +52,13 @@ export function unlessOvertaken<T>(
 ): Promise<T> {
   if (!hasSubscriber(runner.connection, 'beforeQuery')) return send();
   const { state } = link;
+  const { epoch } = work;
   let delayed: WaitGroup | undefined = (work.delayed ??= new WaitGroup());
   const arrive = (): void => (delayed = void delayed?.done());
   const admit = async (): Promise<void> => {
-    arrive();
-    if (!work.handedOn && (link.state === state || link.state === 'committed')) return;
+    // By then TypeORM has handed it to the driver.
+    process.nextTick(arrive);
+    if (work.epoch === epoch && (link.state === state || link.state === 'committed')) return;
     throw new TransactionEndedError(
       'This statement was refused: a subscriber did not await it, and its transaction ended before it was sent. ' +
         'Await it in the subscriber, or run it in afterCommit().',

@@ -1,7 +1,8 @@
 import type { Readable } from 'node:stream';
 import type { TransactionControl } from '../../contracts/control';
 import { DeadlockError, PropagationError } from '../../errors';
-import { ignore } from '../../support/promises';
+import { LATE_WORK_MS } from '../../support/limits';
+import { ignore, settlesWithin } from '../../support/promises';
 import type { WaitGroup } from '../../support/wait-group';
 import { STANDSTILL_AT_COMMIT_MS, STANDSTILL_MS } from './limits';
 import { OpenStream } from './open-stream';
@@ -17,8 +18,8 @@ export class UnfinishedWork {
   afterwards: SubscriberTransaction | undefined;
   /** The statements that go past the gate, and that `beforeQuery` subscribers still keep from the driver. */
   delayed: WaitGroup | undefined;
-  /** Whether the connection has gone to other work. */
-  handedOn = false;
+  /** Changes when those may no longer be sent: at a rollback, and when the connection goes to other work. */
+  epoch = 0;
   private streams: Set<OpenStream> | undefined;
 
   constructor(
@@ -29,6 +30,12 @@ export class UnfinishedWork {
 
   get streaming(): boolean {
     return Boolean(this.streams?.size);
+  }
+
+  /** Gives the delayed statements a little time. Those that miss it are refused. */
+  endEpoch(): Promise<void> | undefined {
+    const end = (): undefined => void (this.epoch += 1);
+    return this.delayed?.count ? settlesWithin(this.delayed.drained(), LATE_WORK_MS).then(end) : end();
   }
 
   /** For a statement that goes on after it has been sent, and whose reader may stop listening. */

@@ -1,7 +1,7 @@
 import type { Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
-import { checkStatements, isTemporary } from './autocommit';
+import { checkStatements, isPooled } from './autocommit';
 import type { Source } from './driver';
 import { HandStarted, isInTransaction, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
@@ -86,7 +86,8 @@ export function watchRunner(runner: Runner, source: Source): void {
         passed = NO_PLACE;
       }
     };
-    if (linkOf(runner) || isTemporary(runner) || source.driver.singleConnection)
+    // On SQLite, TypeORM itself keeps no order.
+    if (linkOf(runner) || isPooled(runner, source) || source.driver.singleConnection)
       return watched(sql, () => sendAt(NO_PLACE));
     return order.follow((place) => watched(sql, () => sendAt(place)));
   };

@@ -90,6 +90,22 @@ describeRaces("a child's COMMIT", { dialects: SERVERS, orm: 'typeorm', redis: fa
     expect([await child, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
   });
 
+  for (const subscribed of [false, true]) {
+    it(`is refused there as part of a write behind one that waits${subscribed ? ', with a subscriber' : ''}`, async () => {
+      const [key, row] = [await newCounter(stack), await newCounter(stack)];
+      const blocker = await openSession(stack.options.dialect, stack.options.url!);
+      await blocker.run('BEGIN', sale(row));
+      if (subscribed) subscribe({ beforeQuery() {} });
+      let child!: Promise<string[]>;
+      const write = (own: QueryRunner) => Promise.all([row, key].map((id) => answerTo(own.query(sale(id)))));
+      await answerTo(
+        withLock({ key, guard: subscribed, timeoutMs: 300 }, () => (child = onOwnConnection(stack, write))),
+      );
+      await blocker.close();
+      expect([(await child)[1], await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
+    });
+  }
+
   // TypeORM 0.3.20 sends a statement without waiting for them.
   if (process.env.PEERS === 'oldest') return;
   it('is refused there behind a subscriber', () =>

@@ -62,15 +62,24 @@ describeRaces(
         });
         expect(await stack.rows.read(key)).to.equal(10);
       });
+    }
+  },
+);
 
-      it(`stay in their own transactions under ${name}`, async () => {
+describeRaces(
+  "transactions that the user's runner gets together",
+  { dialects: SERVERS, orm: 'typeorm', redis: false },
+  (stack) => {
+    afterEach(() => void dataSourceOf(stack).subscribers.splice(0));
+
+    for (const subscribed of [false, true]) {
+      it(`keep their own statements under a lock${subscribed ? ', with a subscriber' : ''}`, async () => {
         const key = await newCounter(stack);
-        await lock(key, () =>
-          onOwnConnection(stack, (own) =>
-            sendTogether(own, 'BEGIN', set(key, 1), 'COMMIT', 'BEGIN', set(key, 2), 'ROLLBACK'),
-          ),
-        );
-        expect(await stack.rows.read(key)).to.equal(1);
+        if (subscribed) dataSourceOf(stack).subscribers.push({ beforeQuery() {} });
+        const writes = [set(key, 1), set(key, 2), set(key, 3)];
+        const transactions = ['BEGIN', set(key, 4), 'COMMIT', 'BEGIN', set(key, 5), 'ROLLBACK'];
+        await withLock(key, () => onOwnConnection(stack, (own) => sendTogether(own, ...writes, ...transactions)));
+        expect(await stack.rows.read(key)).to.equal(4);
       });
     }
   },
@@ -79,6 +88,20 @@ describeRaces(
 const ONE_CONNECTION = { orm: 'typeorm', redis: false, options: () => ({ poolSize: 1 }) };
 
 describeRaces('a statement that a subscriber does not await', ONE_CONNECTION, (stack) => {
+  afterEach(() => void dataSourceOf(stack).subscribers.splice(0));
+
+  it('goes with the rollback that it was sent before', async () => {
+    const key = await newCounter(stack);
+    let written!: Promise<string>;
+    dataSourceOf(stack).subscribers.push({
+      beforeQuery() {},
+      beforeTransactionRollback: ({ manager }) => void (written = answerTo(manager.query(set(key, 10)))),
+    });
+    await answerTo(withLockedTransaction(key, refuse));
+    await written;
+    expect(await stack.rows.read(key)).to.equal(0);
+  });
+
   // TypeORM 0.3.20 sends a statement without waiting for its subscribers.
   if (process.env.PEERS === 'oldest') return;
   it("never reaches the next call's transaction", async () => {
