@@ -72,6 +72,8 @@ export interface AutocommitStatement<T> {
   commits?(): boolean;
   /** Whether, after this error, it may yet be stored. Its keys are then kept for a lease. */
   mayLandAfter?(error: unknown): boolean;
+  /** Whether the server is still running it, also after the driver has given up. The keys of a COMMIT last that long. */
+  isRunning?(): Promise<boolean> | undefined;
   /** Whether it has its connection already. */
   connected?(): boolean;
   /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */

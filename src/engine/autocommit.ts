@@ -2,7 +2,7 @@ import type { TransactionLink } from '../contracts/connection';
 import type { AutocommitStatement } from '../contracts/host';
 import type { Grant } from '../locks/grant';
 import { NO_GRANTS } from '../locks/reliance';
-import { deferred, ignore, type Wait } from '../support/promises';
+import { deferred, ignore, start, type Wait } from '../support/promises';
 import { BUILT_IN_SETTINGS, type Configuration } from './configuration';
 import { Context } from './context';
 import { check, confirm, keepKeysForALease, keepKeysUntil } from './invariant';
@@ -95,7 +95,7 @@ async function sendChecked<T>(
   let relied = NO_GRANTS;
   let stopWatching: (() => Wait) | undefined;
   const commitStillRuns = async (): Promise<boolean> =>
-    Boolean(statement.commits?.() && (await statement.session?.()?.control.isRunning?.().catch(ignore)));
+    Boolean(statement.commits?.() && (await start(async () => statement.isRunning?.()).catch(ignore)));
   const admit = async (): Promise<void> => {
     await awaitFreshness(context, database, undefined, () => statement.reads());
     await confirm(context.relied, statement.writes());
@@ -123,7 +123,7 @@ async function sendChecked<T>(
     }
     return result;
   } catch (error) {
-    if (statement.mayLandAfter?.(error)) keepKeysForALease(relied);
+    if (statement.mayLandAfter?.(error)) keepKeysForALease(relied, undefined, commitStillRuns);
     const lost = cancellation?.caused(error) ? relied.find(({ stands }) => !stands) : undefined;
     throw lost ? lost.whyGone() : error;
   } finally {

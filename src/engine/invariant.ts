@@ -71,8 +71,7 @@ export function keepKeysUntil<T>(
 }
 
 /** A COMMIT with no answer may still land, and a guard on another session does not wait for that. */
-export function keepKeysForALease(grants: readonly Grant[], except?: Committer): void {
-  const stillRuns = questionFor(except);
+export function keepKeysForALease(grants: readonly Grant[], except?: Committer, stillRuns = questionFor(except)): void {
   for (const grant of grants) {
     if ((grant.findGuard() ?? except) === except) continue;
     grant.beginCommit(stillRuns);

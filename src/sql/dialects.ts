@@ -8,7 +8,9 @@ import { CANCELLED, classify as classifyPostgres, isPostgresConflict } from './p
 import type { PostgresHints } from './postgres-settings';
 import type { SqlChannel } from './sql-channel';
 
-const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$/;
+const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$|\bsocket timeout\b/;
+/** A pooler reports with these that it has lost its server, or given up on it. */
+const CONNECTION_EXCEPTION = /^08[0P]\d\d$/;
 
 /** A transaction that the user has started. */
 export interface Begun {
@@ -37,7 +39,9 @@ export function isCancellation(error: unknown): boolean {
 
 /** Whether either driver has stopped waiting, or lost its connection, with no word from the server. */
 export function isUnanswered(error: unknown): boolean {
-  const timedOut = errorChain(error).some(({ message }) => DRIVER_TIMEOUT.test(String(message)));
+  const timedOut = errorChain(error).some(
+    ({ message, code }) => DRIVER_TIMEOUT.test(String(message)) || CONNECTION_EXCEPTION.test(String(code)),
+  );
   return (
     timedOut || [classifyPostgres(error, undefined), classifyMysql(error, undefined, true)].includes('disconnected')
   );

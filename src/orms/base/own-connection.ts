@@ -120,6 +120,7 @@ export class OwnConnection {
       mayLandAfter: (error) => error instanceof CommitUnknownError,
       connected: () => true,
       session: commit.session,
+      isRunning: commit.isRunning,
       send: sendAndCommit,
     });
   }
@@ -144,6 +145,7 @@ export class OwnConnection {
       mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || (cancellation?.unanswered ?? false),
       connected: () => true,
       session: running.session,
+      isRunning: running.isRunning,
       cancellation,
       send: async (admit) => {
         await admit();

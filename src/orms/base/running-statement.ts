@@ -4,6 +4,7 @@ import { runsInStages } from '../../sql/statement-text';
 /** A statement outside the library's transactions. Its session can be reached only while it is safe to stop. */
 export class RunningStatement {
   #open: (() => StatementSession) | undefined;
+  #running = false;
   #interrupted = false;
 
   constructor(private readonly sql: string) {}
@@ -14,13 +15,16 @@ export class RunningStatement {
   }
 
   readonly session = (): StatementSession | undefined => {
-    const session = runsInStages(this.sql) ? undefined : this.#open?.();
+    const session = this.#running && !runsInStages(this.sql) ? this.#open?.() : undefined;
     return session && { control: session.control, interrupt: () => ((this.#interrupted = true), session.interrupt()) };
   };
+
+  readonly isRunning = (): Promise<boolean> | undefined => this.#open?.().control.isRunning?.();
 
   /** Settles as the driver's answer does. */
   follow<T>(answer: Promise<T>, open: () => StatementSession): Promise<T> {
     this.#open = open;
-    return answer.finally(() => (this.#open = undefined));
+    this.#running = true;
+    return answer.finally(() => (this.#running = false));
   }
 }

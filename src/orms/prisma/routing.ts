@@ -1,5 +1,6 @@
 import type { TransactionLink } from '../../contracts/connection';
 import type { AutocommitStatement, DatabaseHost } from '../../contracts/host';
+import { isUnanswered } from '../../sql/dialects';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
 import { fitsInTransaction, isRead, isWrite, isWriteOrDdl, locksRows } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
@@ -191,6 +192,7 @@ export class Routing {
 function statementOf(request: Request, client: Client, send: Send): AutocommitStatement<unknown> {
   return {
     writes: () => writes(request),
+    mayLandAfter: (error) => writes(request) && isUnanswered(error),
     reads: () => reads(request, client),
     locksRows: () => locksRows(textOf(request) ?? ''),
     send: (admit) => admit().then(() => send(request)),

@@ -1,8 +1,11 @@
 import type { Readable } from 'node:stream';
 import type { DataSource, QueryRunner, ReplicationMode } from 'typeorm';
 import type { AutocommitStatement, DatabaseHost, StatementSession } from '../../contracts/host';
+import { isUnanswered } from '../../sql/dialects';
 import { fitsInTransaction, isCommit, isRead, isRollback } from '../../sql/statement-text';
-import { deferred, start, type Wait } from '../../support/promises';
+import { LATE_WORK_MS } from '../../support/limits';
+import { deferred, settlesWithin, start, type Wait } from '../../support/promises';
+import { WaitGroup } from '../../support/wait-group';
 import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
 import { RunningStatement } from '../base/running-statement';
@@ -89,6 +92,7 @@ export function checkStatements(
         if (statement.interrupted) state = 'refused';
       });
   };
+  const unanswered = new WaitGroup();
   const { status } = source.driver;
   const queue = status && new DriverQueue(runner, status);
   const awaitDriver = (own: RunningStatement): Wait => queue?.drained(sent.some((other) => other !== own));
@@ -149,11 +153,27 @@ export function checkStatements(
       connected: () => isConnected(runner),
       session: () => (status && sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
-      mayLandAfter: () => cancellation?.unanswered ?? false,
+      isRunning: () => (status ? running.isRunning() : undefined),
+      mayLandAfter: (error) => cancellation?.unanswered ?? (admitted && isCommit(sql) && isUnanswered(error)),
       send: checkAndSend,
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
-    return answer.catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));
+    unanswered.add();
+    return answer
+      .finally(() => unanswered.done())
+      .catch((error: unknown) => (admitted ? Promise.reject(error) : noteRefusal(error)));
+  };
+  const releaseNow = (): Promise<void> => {
+    if (!clientOf(runner) || runner.isReleased || source.driver.singleConnection) return release.call(runner);
+    const leftOpen = abandon();
+    if (leftOpen || !temporary.has(runner)) distrustConnection(runner);
+    const giveBack = (unfit: boolean): Promise<void> => {
+      // TypeORM does not roll back, and the connection's next user would commit what is open, with no key.
+      if (unfit && !runner.isReleased) source.driver.open(runner, undefined).destroy?.();
+      return release.call(runner);
+    };
+    const unfit = state === 'refused' || (leftOpen && state === 'checked');
+    return session?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
     query(...args) {
@@ -165,18 +185,11 @@ export function checkStatements(
       session?.expect(args[0], answer);
       return answer;
     },
-    release() {
-      if (!clientOf(runner) || runner.isReleased || source.driver.singleConnection) return release.call(runner);
-      const leftOpen = abandon();
-      if (leftOpen || !temporary.has(runner)) distrustConnection(runner);
-      const giveBack = (unfit: boolean): Promise<void> => {
-        // TypeORM does not roll back, and the connection's next user would commit what is open, with no key.
-        if (unfit && !runner.isReleased) source.driver.open(runner, undefined).destroy?.();
-        return release.call(runner);
-      };
-      const unfit = state === 'refused' || (leftOpen && state === 'checked');
-      return session?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
-    },
+    // A statement that it has accepted may still be waiting for its check.
+    release: () =>
+      unanswered.count > 0 && status
+        ? settlesWithin(unanswered.drained(), LATE_WORK_MS).then(releaseNow)
+        : releaseNow(),
     connect(by?: symbol) {
       const host = by === BY_LIBRARY || isConnected(runner) || temporary.has(runner) ? undefined : hostOf();
       const spare = host?.awaitSpareConnection?.();

@@ -92,7 +92,7 @@ export class RunnerConnection implements Connection {
 
   announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {
     const told = this.tellSubscribers(moment, savepoint, handedOn);
-    if (moment !== 'beforeRollback') return told;
+    if (moment !== 'beforeRollback' && !(savepoint && moment === 'beforeBegin')) return told;
     return told?.finally(() => this.work.endEpoch()) ?? this.work.endEpoch();
   }
 

@@ -1,6 +1,7 @@
 // A session can be in a transaction that no SQL text has shown: one begun through the driver or a procedure, or left by
 // the connection's last user. Under a lock, the server is asked.
 import type { DatabaseHost, ForeignTransaction } from '../../contracts/host';
+import { isUnanswered } from '../../sql/dialects';
 import { endsTransaction, isCommit, isRead, isWrite, leavesOpen, undoesSavepoint } from '../../sql/statement-text';
 import { ignore, settlesWithin } from '../../support/promises';
 import { answeredWithRollback, leftInTransaction } from '../base/statements';
@@ -31,6 +32,8 @@ class PendingWrites implements ForeignTransaction {
   open = true;
   /** By the server, whatever the user sends next. */
   undone = false;
+  /** The driver has given up on a statement, whose error may have undone them. */
+  inDoubt = false;
   /** A COMMIT or ROLLBACK that may still be waiting for its check. Never rejects. */
   lastEnding: Promise<unknown> | undefined;
   #lastAnswer: Promise<boolean> | undefined;
@@ -91,6 +94,7 @@ export class OwnSession {
     if (leavesOpen(sql)) pending.undone = false;
     return send().catch((error: unknown) => {
       pending.undone ||= this.status.rollsBack?.(error) ?? false;
+      pending.inDoubt ||= isUnanswered(error);
       throw error;
     });
   }
@@ -101,6 +105,7 @@ export class OwnSession {
   }
 
   async #end<T>(pending: PendingWrites, commits: boolean, send: () => Promise<T>): Promise<T> {
+    if (commits && pending.inDoubt) pending.undone ||= ['autocommit', 'manual'].includes(await this.#ask());
     const isInVain = commits && (pending.undone || (await this.status.isAborted?.(this.runner)));
     const result = await send();
     pending.open = false;

@@ -13,6 +13,9 @@ interface Check {
   admit(): Promise<void>;
 }
 
+const RELEASED =
+  'This statement was refused: its query runner was released before it was sent. Await it before release().';
+
 const checksOfRunners = new WeakMap<Runner, Set<Check>>();
 
 export function hasSubscriber(dataSource: DataSource, listener: keyof EntitySubscriberInterface): boolean {
@@ -37,6 +40,8 @@ function runChecksOn(runner: Runner): Set<Check> {
     if (due) checks.delete(due);
     await broadcast.call(broadcaster, event, ...args);
     await turns.run(async () => due?.admit());
+    // TypeORM has the connection in hand by now, which may be another's.
+    if (event === 'BeforeQuery' && runner.isReleased) throw new TransactionEndedError(RELEASED);
   };
   checksOfRunners.set(runner, checks);
   return checks;

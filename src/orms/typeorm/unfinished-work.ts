@@ -18,7 +18,7 @@ export class UnfinishedWork {
   afterwards: SubscriberTransaction | undefined;
   /** The statements that go past the gate, and that `beforeQuery` subscribers still keep from the driver. */
   delayed: WaitGroup | undefined;
-  /** Changes when those may no longer be sent: at a rollback, and when the connection goes to other work. */
+  /** Changes when those may no longer be sent: at a savepoint, at a rollback, and when the connection goes to other work. */
   epoch = 0;
   private streams: Set<OpenStream> | undefined;
 

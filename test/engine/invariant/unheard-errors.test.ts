@@ -1,6 +1,8 @@
 import { once } from 'node:events';
 import { expect } from 'chai';
 import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import type { QueryRunner } from 'typeorm';
+import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, incrementIn, newCounter, throughProxy, until } from '../../support/race';
 import type { Stack } from '../../support/stack';
@@ -36,6 +38,26 @@ describeRaces(
         });
       }
     }
+
+    it("fails the user's own COMMIT after the driver has given up on the victim", async () => {
+      const [key, ...rows] = await Promise.all(Array.from({ length: 6 }, () => newCounter(stack)));
+      const set = (id: string) => `UPDATE counter SET value = 1 WHERE id = '${id}'`;
+      // InnoDB rolls back the transaction that has written less.
+      const heavier = await openSession(stack.options.dialect, stack.options.url!);
+      await heavier.run('BEGIN', ...rows.map(set));
+      const limit = (ms: number) =>
+        Object.assign(dataSourceOf(stack).driver.options, { enableQueryTimeout: ms > 0, maxQueryExecutionTime: ms });
+      const write = async (own: QueryRunner) => {
+        await own.startTransaction();
+        await own.query(set(key));
+        limit(200);
+        await answerTo(own.query(set(rows[0]))).finally(() => limit(0));
+        await heavier.run(set(key), 'ROLLBACK');
+        await own.commitTransaction();
+      };
+      const answer = await answerTo(withLock(key, () => onOwnConnection(stack, write))).finally(() => heavier.close());
+      expect([answer, await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
+    });
 
     it("fails the COMMIT of the user's own transaction", async () => {
       const swallow = (key: string) =>

@@ -85,6 +85,26 @@ describeRaces(
   },
 );
 
+describeRaces(
+  "a write that still waits as the user's runner is released",
+  { dialects: SERVERS, orm: 'typeorm', redis: false },
+  (stack) => {
+    afterEach(() => void dataSourceOf(stack).subscribers.splice(0));
+
+    it('is stored before the connection goes back to the pool', async () => {
+      const key = await newCounter(stack);
+      dataSourceOf(stack).subscribers.push({
+        beforeQuery: ({ query }) => (query === set(key, 1) ? sleep(SETTLE_MS) : undefined),
+      });
+      const statements = [`INSERT INTO counter VALUES ('${key}', 0)`, set(key, 1)];
+      await withLock({ key, guard: true }, async () => {
+        await answerTo(onOwnConnection(stack, (own) => sendTogether(own, ...statements)));
+        expect(await stack.rows.read(key)).to.equal(1);
+      });
+    });
+  },
+);
+
 const ONE_CONNECTION = { orm: 'typeorm', redis: false, options: () => ({ poolSize: 1 }) };
 
 describeRaces('a statement that a subscriber does not await', ONE_CONNECTION, (stack) => {
@@ -100,6 +120,22 @@ describeRaces('a statement that a subscriber does not await', ONE_CONNECTION, (s
     await answerTo(withLockedTransaction(key, refuse));
     await written;
     expect(await stack.rows.read(key)).to.equal(0);
+  });
+
+  it('is not undone by a later savepoint', async () => {
+    const [key, audit] = [await newCounter(stack), await newCounter(stack)];
+    let written: Promise<string> | undefined;
+    dataSourceOf(stack).subscribers.push({
+      beforeQuery: ({ query }) => (query === set(audit, 1) ? sleep(SETTLE_MS) : undefined),
+      afterQuery: ({ query, manager }) =>
+        void (query === set(key, 1) && (written = answerTo(manager.query(set(audit, 1))))),
+    });
+    await withLockedTransaction(key, async () => {
+      await stack.query(set(key, 1));
+      await answerTo(dataSourceOf(stack).transaction(refuse));
+      await written;
+    });
+    expect([await written, await stack.rows.read(audit)]).to.deep.equal(['done', 1]);
   });
 
   // TypeORM 0.3.20 sends a statement without waiting for its subscribers.
