@@ -23,7 +23,7 @@ for (const dialect of DIALECTS) {
       const hidden = `ioredis,iovalkey,mysql2,${isPostgres ? 'mariadb' : 'pg'}`;
       const env = { DATABASE_URL: url.href };
       const { code, stderr } = await bin(['evict', key], { env, hidden, answer: () => 'y\n' });
-      expect([code, await holder.finish()], stderr).to.deep.equal([0, 'LockLostError']);
+      expect([code, await holder.answer], stderr).to.deep.equal([0, 'LockLostError']);
       expect(stderr).to.match(RegExp(`^STATE.*\nholds.* ${process.pid} +held`, 'm'));
     });
 

@@ -61,7 +61,7 @@ export function evictionCases(stack: Stack, peer: Peer, redis: boolean, isPostgr
       const holder = await hold(peer, { key, leaseMs, plain: true, guard: true });
       const answer = (): Promise<string> => untilNamed(key).then(() => 'yes\n');
       const { code, stderr } = await cli(['evict', key, ...urlsOf(stack)], { answer });
-      expect([code, await holder.finish()], stderr).to.deep.equal([0, 'LockLostError']);
+      expect([code, await holder.answer], stderr).to.deep.equal([0, 'LockLostError']);
     });
     return;
   }

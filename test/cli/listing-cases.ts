@@ -86,7 +86,7 @@ export function listingCases(stack: Stack, peer: Peer, redis: boolean, isPostgre
     const report = await untilListed(args, (each) => each.key?.startsWith(id));
     expect([report.cut, report.key === key]).to.deep.equal([!redis, redis]);
     expect((await cli(['evict', await printedKey(args, id), '--yes', ...args])).code).to.equal(0);
-    expect(await holder.finish()).to.equal('LockLostError');
+    expect(await holder.answer).to.equal('LockLostError');
   });
 
   if (isPostgres) {
@@ -115,7 +115,7 @@ export function listingCases(stack: Stack, peer: Peer, redis: boolean, isPostgre
     const printed = await printedKey(args, report.guards[0]);
     expect(printed).to.equal(`guard#${report.guards[0]}`);
     expect((await cli(['evict', printed, '--yes', ...args])).code).to.equal(0);
-    expect([await holder.finish(), await waiter.finish()]).to.deep.equal(['LockLostError', 'done']);
+    expect([await holder.answer, await waiter.finish()]).to.deep.equal(['LockLostError', 'done']);
   });
 
   it('does not guess between two keys that were cut to the same text', async () => {

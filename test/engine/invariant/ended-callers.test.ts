@@ -138,18 +138,21 @@ describeRaces(
         const key = await newCounter(stack);
         const failed = new Barrier();
         let written: Promise<string> | undefined;
+        let isDue = false;
         const member = async () => {
           const own = runner();
           const write = () => answerTo(own.query(`UPDATE counter SET value = 9 WHERE id = '${key}'`));
           written = start(() => failed.pass().then(write));
-          await failed.reached.then(refuse);
+          await failed.reached;
+          isDue = true;
+          await refuse();
         };
-        let commits = 0;
-        // The first is the release of the first member.
-        const writeBeforeCommit = () => (commits += 1) === 2 && (failed.open(), written);
+        const writeBeforeCommit = () => isDue && ((isDue = false), failed.open(), written);
         await withCommitListener(stack, writeBeforeCommit, async () => {
           await Promise.allSettled(await queued<unknown>(key, [() => increment(stack, key), member]));
         });
+        // On a slow machine the first call ends its batch, and no COMMIT follows the failure.
+        failed.open();
         expect([await written, await stack.rows.read(key)]).to.deep.equal(['TransactionEndedError', 1]);
       });
     }
