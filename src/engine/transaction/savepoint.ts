@@ -1,5 +1,5 @@
 import { ignore, type Wait } from '../../support/promises';
-import { Scope, STATEMENT_FAILED, unexpectedRollback } from './scope';
+import { RELEASE_UNANSWERED, Scope, STATEMENT_FAILED, unexpectedRollback } from './scope';
 
 export const SIBLING_UNDONE = "a parallel call's statement ran inside a savepoint that was then rolled back";
 
@@ -104,7 +104,7 @@ export class Savepoint extends Scope {
       await control.releaseSavepoint(this.#name).catch((error: unknown) => {
         const fault = control.classify(error);
         // It may have gone, and a rollback to its name would then reach an older savepoint.
-        if (fault === 'other') this.#failAllAround('the release of a savepoint got no answer', error);
+        if (fault === 'other') this.#failAllAround(RELEASE_UNANSWERED, error);
         throw fault === 'aborted' ? unexpectedRollback(STATEMENT_FAILED, statementError) : error;
       });
     }

@@ -14,12 +14,13 @@ const NEXT: Record<State, State[]> = { open: ['released', 'undone'], released: [
 
 export const STATEMENT_FAILED = 'a statement failed and its error was caught';
 export const SERVER_ROLLED_BACK = 'the database undid the whole transaction, and that error was caught';
+export const RELEASE_UNANSWERED = 'the release of a savepoint got no answer';
 
 /** A savepoint would not have helped with these. */
 const ADVICE: Record<string, string> = {
   [SERVER_ROLLED_BACK]: 'Let the error through, and set retry on the outermost call.',
   'the connection broke': 'It is safe to try again.',
-  'the release of a savepoint got no answer': 'It is safe to try again.',
+  [RELEASE_UNANSWERED]: 'It is safe to try again.',
 };
 
 const AWAIT_IT = 'Await it before the method ends, or run it through detach() if it should stand alone.';

@@ -25,6 +25,10 @@ export async function admitOnPooled(runner: Runner, status: StatusReader, sql: s
   else if (found !== 'open' || isWrite(sql)) throw leftInTransaction();
 }
 
+function hasTransaction(status: SessionStatus): boolean {
+  return status === 'open' || status === 'snapshot';
+}
+
 /** The writes of locked calls that a session has not committed. */
 class PendingWrites implements ForeignTransaction {
   /** The server does not tell the start, so they are judged by whether they are still pending when the call ends. */
@@ -42,8 +46,7 @@ class PendingWrites implements ForeignTransaction {
 
   get ending(): Promise<boolean> | undefined {
     if (this.#lastAnswer || !this.open) return this.#lastAnswer;
-    const ask = (): Promise<unknown> =>
-      this.ask().then((found) => (this.open &&= found === 'open' || found === 'snapshot'), ignore);
+    const ask = (): Promise<unknown> => this.ask().then((found) => (this.open &&= hasTransaction(found)), ignore);
     // A stream that nobody reads would hold up the answer for ever.
     const askInTime = (): unknown => this.open && settlesWithin(ask(), STANDSTILL_AT_COMMIT_MS);
     return Promise.resolve(this.lastEnding)
@@ -105,7 +108,7 @@ export class OwnSession {
   }
 
   async #end<T>(pending: PendingWrites, commits: boolean, send: () => Promise<T>): Promise<T> {
-    if (commits && pending.inDoubt) pending.undone ||= ['autocommit', 'manual'].includes(await this.#ask());
+    if (commits && pending.inDoubt) pending.undone ||= !hasTransaction(await this.#ask());
     const isInVain = commits && (pending.undone || (await this.status.isAborted?.(this.runner)));
     const result = await send();
     pending.open = false;
@@ -119,7 +122,7 @@ export class OwnSession {
     return (this.#asked ??= this.status
       .ask(this.runner)
       .then((found) => {
-        if (found === 'autocommit' || found === 'manual') this.#clearAt = askedAt;
+        if (!hasTransaction(found)) this.#clearAt = askedAt;
         return found;
       })
       .finally(() => (this.#asked = undefined)));
