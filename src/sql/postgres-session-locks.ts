@@ -1,6 +1,6 @@
 import { ABORTED, NO_TRANSACTION } from './postgres-errors';
 import * as statements from './postgres-sql';
-import type { SqlChannel } from './sql-channel';
+import type { SqlChannel, SqlResult } from './sql-channel';
 
 export const NONE: readonly string[] = [];
 const NO_SNAPSHOT = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
@@ -11,7 +11,7 @@ const NO_SNAPSHOT = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
  */
 export class SessionLocks {
   #held = NONE;
-  /** Those that a statement which failed half-way may have left locked. */
+  /** Those that a statement which failed half-way, or got no answer, may have left locked. */
   #strays = NONE;
   #keeping: { locks: readonly string[]; backend: unknown; aborted: boolean } | undefined;
 
@@ -54,11 +54,15 @@ export class SessionLocks {
     this.#keeping = keeping;
     const moved = without(locks, this.#held);
     if (!keeping || (earlier && moved.length === 0)) return;
-    const move = [...statements.lockSession(moved), statements.BACKEND];
-    const { rows } = await this.sql.run(move).catch((error: unknown) => {
+    const move = (...first: string[]): Promise<SqlResult> =>
+      this.sql.run([...first, ...statements.lockSession(moved), statements.BACKEND]).catch((error: unknown) => {
+        if (this.sql.codeOf(error) !== ABORTED) this.addStrays(moved);
+        throw error;
+      });
+    const { rows } = await move().catch((error: unknown) => {
       if (this.sql.codeOf(error) !== ABORTED) throw error;
       keeping.aborted = true;
-      return moved.length > 0 ? this.sql.run([statements.RECOVER, ...move]) : { rows: [] };
+      return moved.length > 0 ? move(statements.RECOVER) : { rows: [] };
     });
     keeping.backend = rows[0]?.pid;
     this.add(moved);

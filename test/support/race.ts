@@ -137,6 +137,14 @@ export function untilWaitingAtGuard({ options, query }: Stack): Promise<void> {
   return until('a session waits for a guard', async () => (await waiters()).length > 0);
 }
 
+export function untilWaitingForRow({ options, query }: Stack): Promise<void> {
+  const sql =
+    options.dialect === 'postgres'
+      ? "SELECT 1 AS one FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted"
+      : "SELECT 1 AS one FROM information_schema.processlist WHERE LOWER(state) = 'updating' AND command <> 'Sleep'";
+  return until('a session waits for a row', async () => (await detach(() => query(sql))).length > 0);
+}
+
 export function untilQueuedInRedis({ redis }: Stack, key: string, tickets = 1): Promise<void> {
   return until(`${tickets} tickets are queued`, async () => (await redis!.zcard(`mutex-queue:${key}`)) === tickets);
 }

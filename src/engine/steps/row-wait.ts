@@ -81,7 +81,8 @@ export class RowWaitWatch {
         : "in its caller's transaction for a row or a table that its own has locked, and was rolled back";
     const message = `${what} has waited ${call.selfWaitMs} ms ${cause}. ${JOIN_OR_DEFER}`;
     this.#deadlock = new DeadlockError(message, { key: child.grants.firstKey });
-    if (child.state === 'committing') void interrupt(child.connection);
-    else child.abort(this.#deadlock);
+    if (child.state === 'open' || child.state === 'failed') return child.abort(this.#deadlock);
+    // Its COMMIT waits, or a statement that its ROLLBACK has to follow.
+    void interrupt(child.connection, child.session.isNeeded);
   }
 }

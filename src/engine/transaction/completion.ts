@@ -75,8 +75,8 @@ export async function rollBack(root: Scope, cause: unknown): Promise<void> {
   transaction.moveTo('rolled-back');
   transaction.grants.loseThoseInUse(cause);
   await transaction.announceSafely('beforeRollback');
-  const isNeeded = session.guarded.some(({ needed }) => needed);
-  const interrupted = aborted.raised && session.mutex.locked ? interrupt(transaction.connection, isNeeded) : undefined;
+  const interrupted =
+    aborted.raised && session.mutex.locked ? interrupt(transaction.connection, session.isNeeded) : undefined;
   const rolledBack = session.mutex
     // A cancellation still on its way could hit the connection's next user.
     .run(() => Promise.resolve(interrupted).then(() => session.rollBack()))

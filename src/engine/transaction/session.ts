@@ -76,6 +76,11 @@ export class Session implements Guard, OpenSession {
     return this.#kept;
   }
 
+  /** Whether other work needs one of its guards. */
+  get isNeeded(): boolean {
+    return this.#guarded.some(({ needed }) => needed);
+  }
+
   get canKeepGuards(): boolean {
     return Boolean(this.control.keepGuards && this.#connection.successor);
   }
@@ -165,7 +170,7 @@ export class Session implements Guard, OpenSession {
   keepNeededGuards(): Wait {
     const { control } = this;
     if (!control.keepGuards || !this.#connection.successor) return undefined;
-    if (this.#kept.length === 0 && !this.#guarded.some(({ needed }) => needed)) return undefined;
+    if (this.#kept.length === 0 && !this.isNeeded) return undefined;
     this.#kept = this.#guarded.filter(({ needed }) => needed);
     return control.keepGuards([...new Set(this.#kept.map(({ guardKey }) => guardKey))]);
   }

@@ -1,10 +1,10 @@
 // pg's query_timeout ends the wait for a statement, which may have run, may still run, or may never be sent.
 import { expect } from 'chai';
-import { withLock, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { startProxy, type Proxy } from '../../support/proxy';
-import { describeRaces, increment, newCounter, queued, refuse } from '../../support/race';
+import { Barrier, describeRaces, increment, isBusyFor, newCounter, queued, refuse } from '../../support/race';
 import { openStack, type Stack } from '../../support/stack';
 import { onOwnConnection } from '../invariant/support/own-connection';
 
@@ -51,6 +51,28 @@ describeRaces(
         await blocker.close();
         await Promise.all(Array.from({ length: 3 }, () => withTransaction(() => stack.rows.read(row))));
         expect(await stack.rows.read(key)).to.equal(0);
+      }));
+  },
+);
+
+describeRaces(
+  'keeping a guard for a child, if that times out',
+  { dialects: ['postgres'], redis: false },
+  (direct, peer) => {
+    it('leaves no lock on the connection', () =>
+      impatiently(direct, async (stack, proxy) => {
+        const key = await newCounter(stack);
+        const parentEnded = new Barrier();
+        let child!: Promise<unknown>;
+        void proxy.once('up', /pg_advisory_lock/, 'hold').then(() => setTimeout(() => proxy.restore(), 1400));
+        await answerTo(
+          withLockedTransaction(key, () => {
+            child = answerTo(withTransaction({ propagation: 'NOT_SUPPORTED' }, () => parentEnded.pass()));
+          }),
+        );
+        parentEnded.open();
+        await child;
+        expect(await isBusyFor(peer, key)).to.equal(false);
       }));
   },
 );

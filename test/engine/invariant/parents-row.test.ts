@@ -4,7 +4,7 @@ import { configure, withLockedTransaction, withTransaction } from 'locked-transa
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { sessionSql } from '../../support/faults/sessions';
-import { describeRaces, newCounter, SERVERS, throughProxy } from '../../support/race';
+import { describeRaces, newCounter, refuse, SERVERS, throughProxy, untilWaitingForRow } from '../../support/race';
 import type { Stack } from '../../support/stack';
 import { onOwnConnection } from './support/own-connection';
 
@@ -34,6 +34,16 @@ function isDeadlockIn(stack: Stack, child: string, write: (key: string) => Promi
 }
 
 describeRaces("a wait for a parent's row", impatient, (stack) => {
+  it('does not hold up the rollback of a child that has thrown meanwhile', async () => {
+    const key = await newCounter(stack);
+    const child = () => Promise.all([stack.rows.update(key, 2), untilWaitingForRow(stack).then(refuse)]);
+    const answer = await withLockedTransaction(key, async () => {
+      await stack.rows.update(key, 1);
+      return answerTo(withTransaction({ propagation: 'REQUIRES_NEW' }, child));
+    });
+    expect([answer, await stack.rows.read(key)]).to.deep.equal(['Error', 1]);
+  });
+
   it('is a deadlock in a statement of another configuration', async () => {
     const { dialect, url, orm, defaults } = stack.options;
     const second = await require(`../../support/backends/${orm}`).open({ dialect, url, poolSize: 2, guard: true });
