@@ -11,6 +11,7 @@ const USAGE = `npm run simulate -- [options]
   --from 1 --runs 10000  the seeds to run; it stops at the first that fails
   --survey               does not stop, and counts the failures of each kind
   --results              skips the seeds that have no idempotencyKey or confirmCommit
+  --driver-timeouts      skips the seeds whose driver never gives up
   --seed N               one seed with its trace, shrunk if it fails
   --whole                with --seed: does not shrink
   --kind 'lost update'   heeds only failures of this kind
@@ -23,6 +24,7 @@ const { values: options } = parseArgs({
     runs: { type: 'string', default: '10000' },
     survey: { type: 'boolean' },
     results: { type: 'boolean' },
+    'driver-timeouts': { type: 'boolean' },
     seed: { type: 'string' },
     whole: { type: 'boolean' },
     kind: { type: 'string' },
@@ -45,7 +47,10 @@ async function runSeries(engine: Engine, from: number, runs: number): Promise<bo
   const startedAt = performance.now();
   const seedsByKind = new Map<string, number[]>();
   let ran = 0;
-  const wanted = ({ results }: Program): boolean => (!options.results || results !== undefined) && ++ran > 0;
+  const wanted = ({ results, driverTimeoutMs }: Program): boolean =>
+    (!options.results || results !== undefined) &&
+    (!options['driver-timeouts'] || driverTimeoutMs !== undefined) &&
+    ++ran > 0;
   for await (const { seed, failures } of search(engine, from, runs, wanted)) {
     const heeded = failures.filter(isHeeded);
     if (heeded.length > 0 && !options.survey) {

@@ -66,6 +66,20 @@ export const MUTATIONS: Mutation[] = [
   ]),
   without('snapshot-of-head-start', 499, ['engine/steps/head-start.ts', '!(await control.keepsSnapshot())', 'true']),
   without('kept-guards', 154, ['engine/transaction/session.ts', 'return control.keepGuards(', 'return void (']),
+  shownBy('left held', 'locks-of-unanswered-statement', 3634, [
+    'sql/postgres-session-locks.ts',
+    'this.addStrays(moved)',
+    'void 0',
+  ]),
+  shownBy('never settled', 'row-wait-before-rollback', 400, [
+    'engine/steps/row-wait.ts',
+    'void interrupt(child.connection, child.session.isNeeded);',
+  ]),
+  shownBy('lost update', 'key-kept-for-unanswered-commit', 64673, [
+    INVARIANT,
+    'if ((grant.findGuard() ?? except) === except) continue;',
+    'continue;',
+  ]),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres-begin.ts', 'take, statements.PROTECT]', 'take]']),
   without('read-barrier', 252, [RULES, 'barriers.set(grant, barrier);']),

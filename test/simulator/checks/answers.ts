@@ -23,6 +23,7 @@ export function fateOf({ answer, place, transaction, tookMs = 0 }: Statement): F
   // Late work stops waiting for its batch after a second, and then stands alone.
   if (!transaction && tookMs >= 1000 && outermost(place.scope)?.call.step.options.batch) return 'unknown';
   if (!answer.failed) return fateOfScope(place.scope);
+  if (errorName(answer) === 'DriverTimeout') return fateOfScope(place.scope) === 'undone' ? 'undone' : 'unknown';
   const cutOff = errorName(answer) === 'SocketError' || errorName(answer) === 'CommitUnknownError';
   return cutOff && !transaction ? 'unknown' : 'undone';
 }

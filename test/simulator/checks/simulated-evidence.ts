@@ -14,7 +14,8 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
   const isEvicted = (key: string): boolean =>
     program.faults.some((fault) => fault.kind === 'evict' && fault.key === key);
   const mayHaveLandedLate = (write: Statement): boolean =>
-    program.faults.some(({ kind }) => kind === 'delay COMMIT') && fateOf(write) === 'unknown';
+    (program.driverTimeoutMs !== undefined || program.faults.some(({ kind }) => kind === 'delay COMMIT')) &&
+    fateOf(write) === 'unknown';
   function slippedThrough({ id, process, transaction }: Statement, key: string, guarded: boolean): boolean {
     const commit = commits.get(id);
     if (!commit) return false;

@@ -76,15 +76,13 @@ export function* checkOverlaps(history: History, timeline: Timeline, calm: boole
   const tenures = tenuresOf(history, timeline, calm);
   for (const holder of new Set(tenures.map((tenure) => tenure.holder))) {
     const atMs = startOf(holder);
-    const inside = tenures
-      .filter((each) => isEarlier(each.holder, holder) && atMs < each.untilMs && areRivals(holder, each.holder))
-      .filter(
-        ({ holder: rival, write }) => (holder.guarded && rival.guarded) || !write || !timeline.mayHaveLandedLate(write),
-      )
-      .map((each) => each.holder);
+    const open = tenures.filter(
+      (each) => isEarlier(each.holder, holder) && atMs < each.untilMs && areRivals(holder, each.holder),
+    );
+    const inside = open.filter(({ write }) => !write || !timeline.mayHaveLandedLate(write)).map((each) => each.holder);
     const enforced = [
       inside.filter((rival) => rival.call.process === holder.call.process),
-      holder.guarded ? inside.filter((rival) => rival.guarded) : [],
+      holder.guarded ? open.map((each) => each.holder).filter((rival) => rival.guarded) : [],
       timeline.leasesStood(holder.key) ? inside : [],
     ];
     const rivals = enforced.map((some) => crowd(holder, some)).find(Boolean);
@@ -138,9 +136,10 @@ export function* checkEvictions({ evictions, statements }: History, timeline: Ti
     const canBeFound = (holder: Holder): boolean =>
       holder.guarded || holder.call.process === process || timeline.leasesStood(key, madeMs);
     for (const write of statements.filter((each) => (timeline.storedAt(each) ?? 0) > (answeredMs ?? Infinity))) {
+      const isExcused = (holder: Holder): boolean =>
+        timeline.slippedThrough(write, holder) || (!holder.guarded && timeline.mayHaveLandedLate(write));
       const evicted = write.covered.find(
-        (each) =>
-          each.key === key && startOf(each) < madeMs && canBeFound(each) && !timeline.slippedThrough(write, each),
+        (each) => each.key === key && startOf(each) < madeMs && canBeFound(each) && !isExcused(each),
       );
       if (!evicted) continue;
       const detail = `${nameOf(write)} was stored after ${describe([evicted])} had been evicted from ${key}`;

@@ -6,13 +6,14 @@ import type { Pool } from './pool';
 import { TABLE } from './results-sql';
 import { SqlError, type Result, type RowStatement } from './server';
 import type { Message } from './session';
-import { SocketError, type Socket } from './socket';
+import { DriverTimeout, SocketError, type Socket } from './socket';
 
 /** What the first release's host lacks. */
 interface LaterHost {
   autocommit?(statement: {
     writes(): boolean;
     reads(): boolean;
+    mayLandAfter(error: unknown): boolean;
     send(admit: () => unknown): Promise<Result>;
     sendIn(link: TransactionLink): Promise<Result>;
   }): Promise<Result>;
@@ -43,6 +44,9 @@ class Checkout {
       runAhead: (sql: string) => this.request([sql]),
       codeOf,
       sessionId: socket.session.id,
+      get busyWith() {
+        return socket.busy ? 'statement' : undefined;
+      },
       askOutside: (sql: string, done: AbortSignal) =>
         sql.includes(TABLE) ? socket.writeOutside(sql, done) : socket.askOutside(sql, done),
       runOutside: socket.runOutside.bind(socket),
@@ -182,7 +186,7 @@ export class SimulatedDatabase implements Database {
         onSent?.();
         return await socket.request(statement);
       } finally {
-        this.pool.giveBack(socket, false);
+        this.pool.giveBack(socket, socket.busy);
       }
     };
     const sendIn = (link: TransactionLink): Promise<Result> => {
@@ -192,7 +196,8 @@ export class SimulatedDatabase implements Database {
       };
       return (link.statement as Gate)(inside, outside, writes, reads);
     };
-    const outside = (): Promise<Result> => host.autocommit?.({ writes, reads, send, sendIn }) ?? send();
+    const mayLandAfter = (error: unknown): boolean => writes() && error instanceof DriverTimeout;
+    const outside = (): Promise<Result> => host.autocommit?.({ writes, reads, mayLandAfter, send, sendIn }) ?? send();
     const link = given ?? host.current();
     return link ? sendIn(link) : outside();
   }

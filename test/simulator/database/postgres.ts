@@ -21,6 +21,7 @@ export class PostgresSession extends Session {
 
   protected *execute(message: Message): Work<Result> {
     this.statement = 'verb' in message ? message.verb : message.join('; ');
+    if (this.statement === ';') return { rows: [] };
     try {
       let result: Result = { rows: [] };
       for (const statement of 'verb' in message ? [message] : message) {

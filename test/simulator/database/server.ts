@@ -72,6 +72,7 @@ export interface OutsideSession {
 
 /** The faults that count each kind of event. */
 const STRIKES = {
+  message: ['delay message', 'delay answer'],
   sending: ['delay COMMIT', 'stall COMMIT'],
   commit: ['refuse COMMIT', 'lose COMMIT', 'lose answer to COMMIT'],
   emptyCommit: ['lose empty COMMIT'],
@@ -89,7 +90,7 @@ export class Server {
   version = 0;
   readonly #rows = new Map([...KEYS, DUPLICATE_ROW].map((row) => [row, [{ value: 0, version: 0 }]]));
   readonly results: ResultsTable;
-  readonly #counts = { sending: 0, commit: 0, emptyCommit: 0, statement: 0 };
+  readonly #counts = { message: 0, sending: 0, commit: 0, emptyCommit: 0, statement: 0 };
 
   constructor(readonly world: World) {
     this.results = new ResultsTable(world.program.results === 'expired');

@@ -11,6 +11,11 @@ export class SocketError extends Error {
   readonly code = 'ECONNRESET';
 }
 
+export class DriverTimeout extends Error {
+  override readonly name = 'DriverTimeout';
+  override readonly message = 'Query read timeout';
+}
+
 interface Request {
   message: Message;
   sentAt: number;
@@ -47,7 +52,9 @@ export class Socket implements Client {
   request(message: Message): Promise<Result> {
     if (this.broken) return Promise.reject(new SocketError('Connection terminated'));
     return new Promise((resolve, reject) => {
-      if (this.#requests.push({ message, sentAt: this.process.now, resolve, reject }) === 1) this.#sendFirst();
+      const request = { message, sentAt: this.process.now, resolve, reject };
+      if (this.#requests.push(request) === 1) this.#sendFirst();
+      this.#limit(request);
     });
   }
 
@@ -146,10 +153,34 @@ export class Socket implements Client {
     this.onBroken?.(cause);
   }
 
+  /** `pg` limits every request, and drops one that is still in its queue. `mysql2` limits only the user's. */
+  #limit(request: Request): void {
+    const { process, server } = this;
+    const { driverTimeoutMs, dialect } = server.world.program;
+    if (!driverTimeoutMs || (dialect === 'mysql' && !('verb' in request.message))) return;
+    process.schedule(process.now + driverTimeoutMs, 'timer', () => {
+      const place = this.#requests.indexOf(request);
+      if (place < 0) return;
+      server.world.trouble(`the driver of db${this.session.id} gives up on ${JSON.stringify(request.message)}`);
+      if (place > 0) this.#requests.splice(place, 1);
+      request.reject(new DriverTimeout());
+    });
+  }
+
   #sendFirst(): void {
     const { message, sentAt } = this.#requests[0];
+    this.#delayMessage();
     if (!('verb' in message) && message.some((sql) => sql.startsWith('COMMIT'))) this.#delayCommit();
     this.#toServer(() => this.session.receive(message, sentAt));
+  }
+
+  #delayMessage(): void {
+    const fault = this.server.faultAt('message');
+    if (!fault || !('ms' in fault)) return;
+    this.server.world.trouble(`${fault.kind} on db${this.session.id} by ${fault.ms} ms`);
+    const until = this.process.now + fault.ms;
+    if (fault.kind === 'delay answer') this.#lastReply = Math.max(this.#lastReply, until);
+    else this.#lastArrival = Math.max(this.#lastArrival, until);
   }
 
   #delayCommit(): void {

@@ -1,5 +1,6 @@
 import type { Propagation } from 'locked-transactional';
 import { Random } from '../random';
+import { drawDriverTimeouts } from './draw-driver-timeouts';
 import { drawLateLease } from './draw-late-lease';
 import { drawFault, drawPause } from './draw-faults';
 import { drawModes } from './draw-modes';
@@ -254,5 +255,7 @@ export function generate(seed: number, engine: 'current' | 'release' = 'current'
   if (seed % 100 === 99 && engine === 'current') return drawLateLease(seed);
   if (seed % 25 === 11 && engine === 'current') return drawRelay(seed);
   const program = new Generator(seed).program();
-  return engine === 'release' ? program : drawResults(drawModes(program));
+  if (engine === 'release') return program;
+  const full = drawResults(drawModes(program));
+  return seed % 11 === 4 ? drawDriverTimeouts(full) : full;
 }

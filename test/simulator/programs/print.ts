@@ -60,6 +60,7 @@ export function printProgram({
   extras,
   headStarts,
   results,
+  driverTimeoutMs,
   tasks,
   faults,
 }: Program): string {
@@ -67,6 +68,7 @@ export function printProgram({
     `${dialect}, ${isolation}, ${store ? 'a' : 'no'} lock store, pools of ${poolSize}, latency about ${latencyMs} ms`,
     ...(store && exclusiveStore ? ['with exclusive leases only'] : []),
     ...(headStarts ? ['with BEGIN ahead of the lease'] : []),
+    ...(driverTimeoutMs ? [`with a driver that gives up after ${driverTimeoutMs} ms`] : []),
     ...(extras ? ['with onBegin and lazy results'] : []),
     ...(results === 'expired' ? ['with an expired result for each idempotency key'] : []),
     ...tasks.flatMap(({ process, at, body }) => block(`p${process} at ${at} ms `, body, '')),

@@ -92,6 +92,8 @@ export type Fault =
   | { kind: 'delay COMMIT'; nth: number; ms: number; breaks: boolean }
   /** The nth that has something to store waits on the server, as for a standby. */
   | { kind: 'stall COMMIT'; nth: number; ms: number }
+  /** The nth message to the database, whatever it says, or its answer, spends `ms` in the network. */
+  | { kind: 'delay message' | 'delay answer'; nth: number; ms: number }
   /** Strikes the nth statement of the program that runs in a transaction. */
   | { kind: 'deadlock victim'; nth: number };
 
@@ -113,6 +115,8 @@ export interface Program {
   headStarts?: boolean;
   /** The process whose messages to the store are slow. */
   farFromStore?: number;
+  /** The driver gives up on a request after this long, as with `query_timeout`. The server goes on with it. */
+  driverTimeoutMs?: number | undefined;
   /** How the table of results starts, if there is one: empty, or with an expired result for each idempotency key. */
   results?: 'empty' | 'expired';
   tasks: Task[];

@@ -35,6 +35,7 @@ function* simplerPrograms(program: Program): Generator<Program> {
     }
   }
   if (program.store) yield { ...program, store: false };
+  if (program.driverTimeoutMs) yield { ...program, driverTimeoutMs: undefined };
   if (program.exclusiveStore) yield { ...program, exclusiveStore: false };
   if (program.results === 'expired') yield { ...program, results: 'empty' };
   if (program.poolSize < LARGE_POOL) yield { ...program, poolSize: LARGE_POOL };
