@@ -8,9 +8,11 @@ import { CANCELLED, classify as classifyPostgres, isPostgresConflict } from './p
 import type { PostgresHints } from './postgres-settings';
 import type { SqlChannel } from './sql-channel';
 
-const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$|\bsocket timeout\b/;
+const DRIVER_TIMEOUT = /^Query (read|inactivity) timeout$|\bno: 45026, SQLState: 08S01\) socket timeout\b/;
 /** A pooler reports with these that it has lost its server, or given up on it. */
 const CONNECTION_EXCEPTION = /^08[0P]\d\d$/;
+/** Bad data, a broken constraint, bad SQL, and a trigger's own error. */
+const DATA_ERROR = /^(2[23]|4[25])\w{3}$/;
 
 /** A transaction that the user has started. */
 export interface Begun {
@@ -39,11 +41,20 @@ export function isCancellation(error: unknown): boolean {
 
 /** Whether either driver has stopped waiting, or lost its connection, with no word from the server. */
 export function isUnanswered(error: unknown): boolean {
+  if (isRefusal(error)) return false;
   const timedOut = errorChain(error).some(
     ({ message, code }) => DRIVER_TIMEOUT.test(String(message)) || CONNECTION_EXCEPTION.test(String(code)),
   );
   return (
     timedOut || [classifyPostgres(error, undefined), classifyMysql(error, undefined, true)].includes('disconnected')
+  );
+}
+
+/** Its message may quote any text, and PostgreSQL itself gives 08P01 for a missing parameter. */
+function isRefusal(error: unknown): boolean {
+  return errorChain(error).some(
+    ({ severity, routine, sqlState }) =>
+      (severity === 'ERROR' && routine !== undefined) || DATA_ERROR.test(String(sqlState)),
   );
 }
 

@@ -28,7 +28,9 @@ export interface TransactionRef {
 export interface Request {
   readonly action: string;
   readonly modelName?: string;
-  readonly args?: { readonly query?: unknown; readonly select?: object; readonly include?: object } | undefined;
+  readonly args?:
+    | { readonly query?: unknown; readonly data?: unknown; readonly select?: object; readonly include?: object }
+    | undefined;
   readonly transaction?: TransactionRef | undefined;
   /** How Accelerate's extension asks for its cache. */
   readonly customDataProxyFetch?: unknown;

@@ -2,12 +2,13 @@ import type { TransactionLink } from '../../contracts/connection';
 import type { AutocommitStatement, DatabaseHost } from '../../contracts/host';
 import { isUnanswered } from '../../sql/dialects';
 import { askIfKeepsSnapshot } from '../../sql/postgres-settings';
-import { fitsInTransaction, isRead, isWrite, isWriteOrDdl, locksRows } from '../../sql/statement-text';
+import { fitsInTransaction, isWrite, isWriteOrDdl, locksRows } from '../../sql/statement-text';
 import { Hosts } from '../base/hosts';
 import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
 import { connectionOf, type Driver } from './connection';
 import { driverFor } from './drivers';
+import { reads, textOf, writes } from './effects';
 import type { Client, Request, TransactionRef } from './internals';
 import { SqliteTurns } from './sqlite-turns';
 import { stoppableWrite } from './stoppable-write';
@@ -15,34 +16,12 @@ import { routeTransactions } from './transaction-calls';
 
 /** Tells an extension, such as one for read replicas, to leave the query alone. Its transaction is settled after that. */
 const CURRENT: TransactionRef = { kind: 'itx', id: 'current' };
-const READS = /^(find|aggregate|count|groupBy)/;
 /** Prisma's own, begun while no configuration used the client. */
 const FOREIGN = { startedAt: -Infinity, open: true };
 
 type Send = (request: Request) => Promise<unknown>;
 
 const routings = new WeakMap<Client, Routing>();
-
-function textOf({ action, args }: Request): string | undefined {
-  return action.endsWith('Raw') && typeof args?.query === 'string' ? args.query : undefined;
-}
-
-function writes(request: Request): boolean {
-  const text = request.action === 'queryRaw' ? textOf(request) : undefined;
-  return text === undefined ? !READS.test(request.action) : isWrite(text);
-}
-
-function reads(request: Request, client: Client): boolean {
-  const text = textOf(request);
-  if (text !== undefined) return isRead(text);
-  const { action, modelName = '', args } = request;
-  if (!action.startsWith('create') || args?.include) return true;
-  const isColumn = (name: string): boolean =>
-    client._runtimeDataModel.models[modelName]?.fields.some(
-      (field) => field.name === name && field.kind !== 'object',
-    ) ?? false;
-  return !Object.keys(args?.select ?? {}).every(isColumn);
-}
 
 /** A cached read may be older than the lock, and a transaction's reads may never be committed. */
 function uncached(request: Request): Request {

@@ -48,4 +48,13 @@ describe('an error that proves nothing of its statement', () => {
     ];
     expect(errors.map(isUnanswered)).to.deep.equal([true, true, false]);
   });
+
+  it("does not include the server's refusal, whatever that quotes", () => {
+    const errors = [
+      { severity: 'ERROR', code: '08P01', routine: 'exec_bind_message', message: 'bind message supplies 1 parameters' },
+      { errno: 1062, sqlState: '23000', message: "Duplicate entry 'socket timeout' for key 'PRIMARY'" },
+      { errno: 1062, sqlState: '23000', message: "Duplicate entry 'connection closed' for key 'PRIMARY'" },
+    ];
+    expect(errors.map(isUnanswered)).to.deep.equal([false, false, false]);
+  });
 });

@@ -147,18 +147,22 @@ describePrisma('$transaction', (scene) => {
 });
 
 describePrisma('a create() in the child of a batch member', (scene) => {
-  const results = {
-    'select of columns': { select: { id: true } },
-    'select of a relation': { select: { author: true } },
-    include: { include: { author: true } },
+  const withAuthor = (author: object) => ({ data: { id: uniqueKey(), author } });
+  const argumentsFor = {
+    'select of columns': () => ({ select: { id: true } }),
+    'a nested create': () => withAuthor({ create: { id: uniqueKey() } }),
+    'select of a relation': () => ({ select: { author: true } }),
+    include: () => ({ include: { author: true } }),
+    connect: (id: string) => withAuthor({ connect: { id } }),
+    connectOrCreate: (id: string) => withAuthor({ connectOrCreate: { where: { id }, create: { id } } }),
   };
-  for (const [name, result] of Object.entries(results)) {
-    const reads = name !== 'select of columns';
+  for (const [name, more] of Object.entries(argumentsFor)) {
+    const reads = !['select of columns', 'a nested create'].includes(name);
     it(`${reads ? 'is' : 'is not'} a read with ${name}`, async () => {
       const { prisma } = scene;
       const key = uniqueKey();
       await prisma.author.create({ data: { id: key } });
-      const child = () => prisma.book.create({ data: { id: uniqueKey(), authorId: key }, ...result });
+      const child = () => prisma.book.create({ data: { id: uniqueKey(), authorId: key }, ...more(key) });
       const members = await queued<unknown>(key, [
         async () => {},
         () => withTransaction({ propagation: 'REQUIRES_NEW' }, child),
