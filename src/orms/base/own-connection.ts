@@ -1,4 +1,4 @@
-import type { DatabaseHost, ForeignTransaction, Snapshot, StatementSession } from '../../contracts/host';
+import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import { CommitUnknownError, LockLostError, PropagationError } from '../../errors';
 import { isUnanswered } from '../../sql/dialects';
 import { isFatal, provesRollback } from '../../sql/postgres-errors';
@@ -19,9 +19,8 @@ import {
 } from '../../sql/statement-text';
 import { Mutex } from '../../support/mutex';
 import { ignore } from '../../support/promises';
-import { Cancellation, type Stoppable } from './cancellation';
 import type { Hosts } from './hosts';
-import { RunningStatement } from './running-statement';
+import { RunningStatement, type Stoppable } from './running-statement';
 import { answeredWithRollback, effectsOf } from './statements';
 
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
@@ -29,8 +28,7 @@ type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (Forei
   wrote: boolean;
 };
 
-interface OwnClient extends Stoppable {
-  session(): StatementSession;
+interface OwnClient extends Pick<Stoppable, 'session' | 'close'> {
   /** Whether the driver is still running something, such as a cursor. */
   isBusy(): boolean;
 }
@@ -44,8 +42,7 @@ export class OwnConnection {
   readonly #turns = new Mutex();
   #begun: Begun | undefined;
   /** After a refusal, the user's clean-up may not have reached the session, or a cancellation may be on its way. */
-  #refused = false;
-  #cancellation: Cancellation | undefined;
+  #unfit = false;
 
   constructor(
     private readonly hosts: Hosts,
@@ -77,7 +74,7 @@ export class OwnConnection {
       const needsCommit = !this.#begun && !endOfStream && host?.isUnderLock() && isWrite(sql) && fitsInTransaction(sql);
       const answer =
         host && needsCommit ? this.#inOwnTransaction(host, sql, sendNow) : this.#check(sql, sendNow, endOfStream);
-      return answer.finally(() => (this.#refused ||= !sent));
+      return answer.finally(() => (this.#unfit ||= !sent));
     });
   }
 
@@ -85,7 +82,7 @@ export class OwnConnection {
   release(destroy: boolean, giveBack: (unfit: boolean) => void): void {
     const release = (): void => {
       // The connection's next user would commit what is left open, or be hit by a cancellation.
-      const unfit = destroy || this.#refused || this.#begun !== undefined || Boolean(this.#cancellation?.sent);
+      const unfit = destroy || this.#unfit || this.#begun !== undefined;
       // A transaction that is forgotten, and not destroyed, has not ended in time for the calls that wrote in it.
       if (destroy && this.#begun) this.#begun.open = false;
       this.#begun = undefined;
@@ -97,7 +94,7 @@ export class OwnConnection {
 
   /** A write may go on until its lock has gone, or after the driver has given up on it. Its COMMIT can be refused. */
   #inOwnTransaction<T>(host: DatabaseHost, sql: string, send: () => Promise<T>): Promise<T> {
-    const commit = new RunningStatement('COMMIT');
+    const commit = this.#running('COMMIT', false);
     const sendAndCommit = async (admit: () => Promise<void>): Promise<T> => {
       await admit();
       let result: T;
@@ -109,7 +106,7 @@ export class OwnConnection {
         await this.run('ROLLBACK').catch(() => this.client.close());
         throw error;
       }
-      await this.#follow(commit, this.run('COMMIT')).catch((cause: unknown) => {
+      await commit.follow(this.run('COMMIT')).catch((cause: unknown) => {
         throw isInDoubt(cause) ? new CommitUnknownError(NO_ANSWER, { cause }) : cause;
       });
       return result;
@@ -135,14 +132,12 @@ export class OwnConnection {
       begun.wrote = true;
     }
     if (begun && isRead(sql)) await host.foreignRead(begun);
-    const cancellation = begun && leavesOpen(sql) !== false ? undefined : Cancellation.of(sql, this.client);
-    if (cancellation) this.#cancellation = cancellation;
+    const running = this.#running(sql, !begun || leavesOpen(sql) === false);
+    const { cancellation } = running;
     const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
-    const running = new RunningStatement(sql);
-    const sendNow = (): Promise<T> => this.#follow(running, this.#send(sql, send));
     return host.autocommit({
       ...effectsOf(sql),
-      mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || (cancellation?.unanswered ?? false),
+      mayLandAfter: (error) => (isCommit(sql) && isInDoubt(error)) || running.unanswered,
       connected: () => true,
       session: running.session,
       isRunning: running.isRunning,
@@ -151,13 +146,13 @@ export class OwnConnection {
         await admit();
         // The check would be old by the time that it left the driver's queue, where no cancellation reaches it.
         if (stores && this.client.isBusy()) await this.run(NOTHING).then(admit);
-        return cancellation?.follow(sendNow(), endOfStream) ?? sendNow();
+        return running.follow(this.#send(sql, send), endOfStream);
       },
     });
   }
 
-  #follow<T>(statement: RunningStatement, answer: Promise<T>): Promise<T> {
-    return statement.follow(answer, this.client.session).finally(() => (this.#refused ||= statement.interrupted));
+  #running(sql: string, commitsItself: boolean): RunningStatement {
+    return new RunningStatement(sql, { ...this.client, markUnfit: () => (this.#unfit = true) }, commitsItself);
   }
 
   #noteStart(sql: string): void {
@@ -179,7 +174,7 @@ export class OwnConnection {
     if (goesOn) this.#begin(performance.now(), performance.now());
     const answer = send().finally(() => (begun.open = false));
     // An ending that timed out in the driver's queue was never sent.
-    answer.catch((error: unknown) => (this.#refused ||= isUnanswered(error)));
+    answer.catch((error: unknown) => (this.#unfit ||= isUnanswered(error)));
     if (!begun.wrote || !isCommit(sql)) return answer;
     return answer.then((result) => {
       const tags = ([result].flat() as Partial<SqlResult>[]).map((each) => each?.command);

@@ -2,7 +2,6 @@ import type { TransactionLink } from '../../contracts/connection';
 import type { StatementSession } from '../../contracts/host';
 import { fitsInTransaction } from '../../sql/statement-text';
 import { ignore } from '../../support/promises';
-import { Cancellation } from './cancellation';
 import type { Hosts } from './hosts';
 import { clientOf } from './pooled-connection';
 import type { SqlRouter, SqlTransactionOptions } from './router';
@@ -74,32 +73,41 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
   private sendOutside<T>(sql: string, send: Send<Client, T>): Promise<T> {
     const host = this.hosts.last;
     if (!host?.checksStatements()) return this.sendThroughPool(send);
-    const running = new RunningStatement(sql);
-    const cancellation = Cancellation.of(sql, { cancel: () => running.session()?.interrupt(), close: ignore });
+    let used: Client;
+    let unfit = false;
+    const markUnfit = (): void => void (unfit = true);
+    const running = new RunningStatement(
+      sql,
+      { session: () => this.sessionOf(used), markUnfit, close: markUnfit },
+      true,
+    );
     const sendAdmitted = async (client: Client, admit: () => Promise<void>): Promise<T> => {
       if (host.isUnderLock() && (await this.pool.isLeftOpen?.(client))) throw leftInTransaction();
       await admit();
-      const answer = Promise.resolve(send(client));
-      return running.follow(cancellation?.follow(answer) ?? answer, () => this.sessionOf(client));
+      return running.follow(Promise.resolve(send((used = client))));
     };
     return host.autocommit({
       ...effectsOf(sql),
       session: running.session,
-      cancellation,
-      mayLandAfter: () => cancellation?.unanswered ?? false,
-      send: (admit) => this.sendThroughPool((client) => sendAdmitted(client, admit), running),
+      cancellation: running.cancellation,
+      mayLandAfter: () => running.unanswered,
+      send: (admit) =>
+        this.sendThroughPool(
+          (client) => sendAdmitted(client, admit),
+          () => unfit,
+        ),
       sendIn: fitsInTransaction(sql) ? (link) => this.sendIn(link, sql, send) : undefined,
     });
   }
 
-  private async sendThroughPool<T>(send: Send<Client, T>, running?: RunningStatement): Promise<T> {
+  private async sendThroughPool<T>(send: Send<Client, T>, isUnfit?: () => boolean): Promise<T> {
     const { pool } = this;
     const client = await this.hosts.detach(() => pool.connect());
     const stopWatching = watchErrors(pool.events(client), ignore);
     let unfit = true;
     try {
       const result = await send(client);
-      unfit = running?.interrupted ?? false;
+      unfit = isUnfit?.() ?? false;
       return result;
     } finally {
       // After a failure the statement may still be running, or have left a transaction open.

@@ -4,11 +4,11 @@ import type { StatementSession } from '../../contracts/host';
 import { PropagationError } from '../../errors';
 import { abandonCursor, restsInTransaction, runningQuery } from '../../sql/pg-client';
 import { deferred, ignore } from '../../support/promises';
-import { endOrAbandonment } from '../base/cancellation';
 import { OwnConnection } from '../base/own-connection';
 import type { PoolRouting } from '../base/pool-routing';
 import type { SqlRouter } from '../base/router';
 import { emitUnderReadersLock } from '../base/row-events';
+import { endOrAbandonment } from '../base/running-statement';
 import { bindCallbacks, isSubmittable, textOf, withCallback, type Method, type PgClient } from './query-call';
 
 export function queryThrough(router: SqlRouter<PgClient>, args: unknown[]): unknown {
@@ -34,9 +34,8 @@ export function checkedClient(client: PgClient, { hosts, sessionOf }: PoolRoutin
   const send = (...args: unknown[]): Promise<unknown> => query.apply(client, args) as Promise<unknown>;
   const close = (): void => (abandonCursor(client), void client.end());
   const session = (): StatementSession => sessionOf(client);
-  const cancel = (): Promise<unknown> => session().interrupt();
   const isBusy = (): boolean => Boolean(runningQuery(client));
-  const own = new OwnConnection(hosts, send, { session, cancel, close, isBusy }, restsInTransaction(client));
+  const own = new OwnConnection(hosts, send, { session, close, isBusy }, restsInTransaction(client));
   const givenBack = deferred();
   const idle = (): Promise<void> =>
     new Promise((resolve) => {

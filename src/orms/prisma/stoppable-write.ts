@@ -1,6 +1,5 @@
 import type { AutocommitStatement } from '../../contracts/host';
 import { ignore } from '../../support/promises';
-import { Cancellation } from '../base/cancellation';
 import { RunningStatement } from '../base/running-statement';
 import type { BareConnection, Follow } from './connection';
 import type { TransactionRef } from './internals';
@@ -14,21 +13,22 @@ export function stoppableWrite(
   borrow: (follow: Follow) => Promise<BareConnection>,
   sendOn: (ref: TransactionRef) => Promise<unknown>,
 ): Pick<AutocommitStatement<unknown>, 'cancellation' | 'mayLandAfter' | 'send' | 'session'> {
-  const running = new RunningStatement(sql);
+  let connection: BareConnection;
   let unfit = false;
-  const cancellation = Cancellation.of(sql, {
-    borrowed: true,
-    cancel: () => running.session()?.interrupt(),
-    close: () => void (unfit = true),
-  });
+  const markUnfit = (): void => void (unfit = true);
+  const running = new RunningStatement(
+    sql,
+    { borrowed: true, session: () => connection.session, markUnfit, close: markUnfit },
+    true,
+  );
   const send = async (admit: () => Promise<void>): Promise<unknown> => {
-    const connection = await borrow((answer) => cancellation?.follow(answer) ?? answer);
+    connection = await borrow((answer) => running.follow(answer));
     try {
       await admit();
-      return await running.follow(Promise.resolve(sendOn(connection.ref)), () => connection.session);
+      return await sendOn(connection.ref);
     } finally {
-      void Promise.resolve(connection.release(unfit || running.interrupted)).catch(ignore);
+      void Promise.resolve(connection.release(unfit)).catch(ignore);
     }
   };
-  return { cancellation, mayLandAfter: () => cancellation?.unanswered ?? false, send, session: running.session };
+  return { cancellation: running.cancellation, mayLandAfter: () => running.unanswered, send, session: running.session };
 }

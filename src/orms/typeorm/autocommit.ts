@@ -6,9 +6,8 @@ import { fitsInTransaction, isCommit, isRead, isRollback } from '../../sql/state
 import { LATE_WORK_MS } from '../../support/limits';
 import { deferred, settlesWithin, start, type Wait } from '../../support/promises';
 import { WaitGroup } from '../../support/wait-group';
-import { Cancellation, endOrAbandonment, type Stoppable } from '../base/cancellation';
 import { emitUnderReadersLock } from '../base/row-events';
-import { RunningStatement } from '../base/running-statement';
+import { endOrAbandonment, RunningStatement, type Stoppable } from '../base/running-statement';
 import { beginsInVain, effectsOf } from '../base/statements';
 import { writesIn, type Session, type Source } from './driver';
 import { DriverQueue } from './driver-queue';
@@ -44,15 +43,11 @@ function isConnected(runner: Runner): boolean {
   return runner.isReleased || Boolean(state.databaseConnection ?? state.databaseConnectionPromise);
 }
 
-function stoppable(runner: Runner, { driver }: Source): Stoppable {
-  let session: Session | undefined;
-  const open = (): Session => (session ??= driver.open(runner, undefined));
-  return { borrowed: temporary.has(runner), cancel: () => open().interrupt?.(), close: () => open().destroy?.() };
-}
-
-function sessionOf(runner: Runner, { driver }: Source): StatementSession {
-  const session = driver.open(runner, undefined);
-  return { control: session.control, interrupt: async () => session.interrupt?.() };
+function stoppable(runner: Runner, { driver }: Source, markUnfit: () => void): Stoppable {
+  let opened: Session | undefined;
+  const open = (): Session => (opened ??= driver.open(runner, undefined));
+  const session = (): StatementSession => ({ control: open().control, interrupt: async () => open().interrupt?.() });
+  return { borrowed: temporary.has(runner), session, markUnfit, close: () => open().destroy?.() };
 }
 
 function endOfStream(stream: unknown, runner: Runner): Promise<unknown> {
@@ -76,22 +71,13 @@ export function checkStatements(
   const hostOf = source.host;
   const { connect, query, stream, release } = runner;
   /** After a refusal, the user's clean-up may not have reached the session, or a cancellation may be on its way. */
-  let state: 'unchecked' | 'checked' | 'refused' = 'unchecked';
+  let state: 'unchecked' | 'checked' | 'unfit' = 'unchecked';
   const noteRefusal = (error: unknown): never => {
-    if (!temporary.has(runner)) state = 'refused';
+    if (!temporary.has(runner)) state = 'unfit';
     throw error;
   };
   /** The driver runs the first, and the others wait in its queue. */
   const sent: RunningStatement[] = [];
-  const follow = <T>(statement: RunningStatement, answer: Promise<T>): Promise<T> => {
-    sent.push(statement);
-    return statement
-      .follow(answer, () => sessionOf(runner, source))
-      .finally(() => {
-        sent.splice(sent.indexOf(statement), 1);
-        if (statement.interrupted) state = 'refused';
-      });
-  };
   const unanswered = new WaitGroup();
   const { status } = source.driver;
   const queue = status && new DriverQueue(runner, status);
@@ -121,11 +107,15 @@ export function checkStatements(
     const movable = sendOn && temporary.has(runner) && !runner.isTransactionActive && fitsInTransaction(sql);
     // A BEGIN around the write would take in the statements of subscribers, and change what the session shows.
     const commitsItself = !inTransaction && !source.driver.singleConnection;
-    const cancellation = commitsItself ? Cancellation.of(sql, stoppable(runner, source)) : undefined;
+    const running = new RunningStatement(
+      sql,
+      stoppable(runner, source, () => (state = 'unfit')),
+      commitsItself,
+    );
+    const { cancellation } = running;
     if (state === 'unchecked') state = 'checked';
     const writes = host.isUnderLock() && writesIn(source.driver, sql);
     if (writes && inTransaction) ownSession()?.noteWrite(host);
-    const running = new RunningStatement(sql);
     let admitted = false;
     const checkAndSend: AutocommitStatement<T>['send'] = async (admit, recheck) => {
       if (!runner.isReleased) await connect.call(runner);
@@ -144,7 +134,8 @@ export function checkStatements(
         (writes && recheck && source.driver.recheckInTurn?.(runner, recheck, send)) || send();
       const admitLate = (): Promise<void> => Promise.resolve(awaitDriver(running)).then(admit).catch(noteRefusal);
       const answer = stores ? checkAfterSubscribers(runner, { sql, admit: admitLate }, sendInTurn) : sendInTurn();
-      const result = await follow(running, cancellation?.follow(answer, endOf) ?? answer);
+      sent.push(running);
+      const result = await running.follow(answer, endOf).finally(() => sent.splice(sent.indexOf(running), 1));
       if (writes && status?.seemsOpen(runner, sendOn && result)) session?.noteWrite(host);
       return result;
     };
@@ -154,7 +145,7 @@ export function checkStatements(
       session: () => (status && sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       isRunning: () => (status ? running.isRunning() : undefined),
-      mayLandAfter: (error) => cancellation?.unanswered ?? (admitted && isCommit(sql) && isUnanswered(error)),
+      mayLandAfter: (error) => (cancellation ? running.unanswered : admitted && isCommit(sql) && isUnanswered(error)),
       send: checkAndSend,
       sendIn: movable ? (link) => sendOn(runnerOf(link)) : undefined,
     });
@@ -172,7 +163,7 @@ export function checkStatements(
       if (unfit && !runner.isReleased) source.driver.open(runner, undefined).destroy?.();
       return release.call(runner);
     };
-    const unfit = state === 'refused' || (leftOpen && state === 'checked');
+    const unfit = state === 'unfit' || (leftOpen && state === 'checked');
     return session?.isAbandoned()?.then((open) => giveBack(open || unfit)) ?? giveBack(unfit);
   };
   Object.assign<Runner, Partial<Runner>>(runner, {
