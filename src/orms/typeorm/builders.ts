@@ -1,8 +1,8 @@
 import type { DataSource, QueryRunner } from 'typeorm';
-import { asTemporary, temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { runPlainly } from './persistence';
 import { linkOf } from './runner';
+import { asTemporary, temporaryRunner } from './temporary-runner';
 import { lent } from './unrouted';
 
 interface Builder {

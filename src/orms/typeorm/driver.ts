@@ -22,7 +22,7 @@ export interface Driver {
   /** A runner for one transaction, with its connection. */
   connect(): Promise<Runner>;
   /** Where a statement waits for a connection that others use too: sends it, with a check at the end of that wait. */
-  recheckInTurn?<T>(runner: Runner, check: () => Wait, send: () => Promise<T>): Promise<T>;
+  readonly recheckInTurn?: <T>(runner: Runner, check: () => Wait, send: () => Promise<T>) => Promise<T>;
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
   isConflict(error: unknown): boolean;

@@ -7,7 +7,6 @@ import { isRead, isWrite, mayEndTransaction } from '../../sql/statement-text';
 import { ignore, start } from '../../support/promises';
 import { emitUnderReadersLock } from '../base/row-events';
 import { admitPastGate, boundaryErrorUnderLock, effectsOf, sendInTransaction } from '../base/statements';
-import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { behindGate, type DriverGate } from './driver-gate';
 import { listen } from './listeners';
@@ -23,6 +22,7 @@ import {
 import { asRunner, type Runner } from './runner';
 import { abandonedError, SubscriberTransaction } from './subscriber-transaction';
 import { hasSubscriber, unlessOvertaken } from './subscribers';
+import { temporaryRunner } from './temporary-runner';
 import type { UnfinishedWork } from './unfinished-work';
 
 /** What the runner's own outermost COMMIT, ROLLBACK and release do, in a transaction that the user began. */

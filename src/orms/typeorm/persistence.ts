@@ -1,9 +1,9 @@
 // The transactions that TypeORM begins by itself.
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
-import { temporaryRunner } from './autocommit';
 import type { Source } from './driver';
 import { asQueryRunner, asRunner, runnerOf } from './runner';
 import { releaseBeforeHooks } from './runner-hooks';
+import { temporaryRunner } from './temporary-runner';
 
 type Method<Self> = (this: Self, ...args: unknown[]) => Promise<unknown>;
 type Work = (runner: QueryRunner) => Promise<unknown>;

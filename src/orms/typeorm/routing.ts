@@ -3,7 +3,6 @@ import type { TransactionLink } from '../../contracts/connection';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost } from '../../contracts/host';
 import { Hosts } from '../base/hosts';
-import { temporaryRunner } from './autocommit';
 import { builderWatcher, lockFollower } from './builders';
 import { bypassCache } from './cache';
 import type { Driver } from './driver';
@@ -14,6 +13,7 @@ import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
 import { RunnerHooks } from './runner-hooks';
 import { managerFor } from './savepoint-manager';
+import { temporaryRunner } from './temporary-runner';
 import { noteCallback, noteUsersOwn, runnerForUnrouted } from './unrouted';
 import { watchRunner } from './watch-runner';
 

@@ -1,13 +1,14 @@
 import type { Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
-import { checkStatements, isPooled } from './autocommit';
 import type { Source } from './driver';
-import { HandStarted, isInTransaction, unjoined } from './hand-started';
+import { HandStarted, unjoined } from './hand-started';
 import { forbidReplay } from './replay';
-import { asQueryRunner, clientOf, linkOf, type Runner } from './runner';
+import { clientOf, linkOf, type Runner } from './runner';
+import { RunnerChecks } from './runner-checks';
 import { RunnerHooks } from './runner-hooks';
 import { NO_PLACE, SendOrder, type Place } from './send-order';
+import { isPooled } from './temporary-runner';
 import { startForUnrouted } from './unrouted';
 
 /** Has the runner's statements checked, and tells the library of those in a transaction that the user starts. */
@@ -51,20 +52,7 @@ export function watchRunner(runner: Runner, source: Source): void {
     return connected;
   };
   const order = new SendOrder();
-  /** That of the statement which is being passed to the checks beneath. */
-  let passed = NO_PLACE;
-  checkStatements(
-    runner,
-    source,
-    () => isInTransaction(asQueryRunner(runner)),
-    () => {
-      const transaction = unjoined(runner);
-      if (transaction) transaction.abandoned = true;
-      return transaction !== undefined;
-    },
-    () => passed,
-  );
-  const { query, stream } = runner;
+  const checks = new RunnerChecks(runner, source);
   const watched = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
     if (linkOf(runner)) return send();
     const before = unjoined(runner);
@@ -77,15 +65,7 @@ export function watchRunner(runner: Runner, source: Source): void {
     };
     return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
   };
-  const inOrder = <T>(sql: string, send: () => Promise<T>): Promise<T> => {
-    const sendAt = (place: Place): Promise<T> => {
-      passed = place;
-      try {
-        return send();
-      } finally {
-        passed = NO_PLACE;
-      }
-    };
+  const inOrder = <T>(sql: string, sendAt: (place: Place) => Promise<T>): Promise<T> => {
     // On SQLite, TypeORM itself keeps no order.
     if (linkOf(runner) || isPooled(runner, source) || source.driver.singleConnection)
       return watched(sql, () => sendAt(NO_PLACE));
@@ -110,9 +90,11 @@ export function watchRunner(runner: Runner, source: Source): void {
   Object.assign<Runner, Partial<Runner> & { watchedForLocks: true }>(runner, {
     watchedForLocks: true,
     startTransaction: startWatched,
+    connect: (by?: symbol) => checks.connect(by),
     query: (...args) =>
-      inOrder(args[0], () => (hooks ? query.apply(runner, args).catch(failed) : query.apply(runner, args))),
-    stream: (...args) => inOrder(args[0], () => stream.apply(runner, args)),
+      inOrder(args[0], (place) => (hooks ? checks.query(args, place).catch(failed) : checks.query(args, place))),
+    stream: (...args) => inOrder(args[0], (place) => checks.stream(args, place)),
+    release: () => checks.release(),
   });
 }
 
