@@ -28,7 +28,6 @@ export class Batch {
   #endedAt = Infinity;
   #takesMore = true;
   #hasWork = false;
-  #wroteOutside = false;
   #memberDone = deferred();
 
   constructor(
@@ -142,7 +141,6 @@ export class Batch {
       if (!this.#takesMore || members === MAX_MEMBERS || performance.now() - startedAt > MAX_BATCH_MS) return;
       // A key that a member has added would block others, and later members, for the rest of the batch.
       if (!root.healthy || root.grants.late.length > 0 || root.transaction.control.committedEarly) return;
-      if (this.#wroteOutside && (await this.#keepsSnapshot())) return;
       // A call that is no member, such as a subscriber's, may have re-entered the keys, or set holdAtLeastMs.
       if (root.calls.count > 0 || this.#grants.some(({ needed, minimumHold }) => needed || minimumHold?.lasts)) return;
       // Nobody is passed over.
@@ -157,25 +155,21 @@ export class Batch {
     }
   }
 
-  #keepsSnapshot(): Promise<boolean> {
-    const { root } = this;
-    return root.unlessAborted(root.exclusive(() => root.transaction.control.keepsSnapshot()));
-  }
-
   /** Other connections do not see what earlier members wrote, and the batch's snapshot misses what those store. */
   #barrierFor(call: Call, member: Member): ReadBarrier {
     const first = !this.#hasWork;
     let hasOwnSnapshot = call === this.leader;
+    let sentOutside = false;
     return (scope, reads) => {
       if (scope?.transaction === member.transaction) {
         if (hasOwnSnapshot || !reads()) return undefined;
-        hasOwnSnapshot = !this.#wroteOutside;
+        hasOwnSnapshot = !sentOutside;
         return hasOwnSnapshot ? undefined : refuseSnapshot(call, scope);
       }
-      this.#wroteOutside = true;
-      if (!reads()) return undefined;
-      // The next member probably does the same, and can then be the first of a batch too.
+      sentOutside = true;
+      // The next member probably does the same, and even an insert may check a foreign key. So it should be a first one.
       this.#takesMore = false;
+      if (!reads()) return undefined;
       // Its method may be waiting for this very statement, also after the server's own rollback.
       if (member.underWay || member.transaction.state === 'failed') {
         if (first) return undefined;

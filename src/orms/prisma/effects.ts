@@ -28,7 +28,6 @@ export function reads(request: Request, client: Client): boolean {
 
 /** `connect` and `connectOrCreate` look for a row, also inside a nested `create`. */
 function connects(value: unknown): boolean {
-  if (Array.isArray(value)) return value.some(connects);
-  if (!value || Object.getPrototypeOf(value) !== Object.prototype) return false;
-  return Object.entries(value).some(([name, each]) => /^connect(OrCreate)?$/.test(name) || connects(each));
+  if (typeof value !== 'object' || !value || ArrayBuffer.isView(value)) return false;
+  return Object.entries(value).some(([name, each]) => each && (/^connect(OrCreate)?$/.test(name) || connects(each)));
 }

@@ -154,6 +154,8 @@ describePrisma('a create() in the child of a batch member', (scene) => {
     'select of a relation': () => ({ select: { author: true } }),
     include: () => ({ include: { author: true } }),
     connect: (id: string) => withAuthor({ connect: { id } }),
+    'connect in an object with no prototype': (id: string) =>
+      withAuthor(Object.assign(Object.create(null), { connect: { id } })),
     connectOrCreate: (id: string) => withAuthor({ connectOrCreate: { where: { id }, create: { id } } }),
   };
   for (const [name, more] of Object.entries(argumentsFor)) {
