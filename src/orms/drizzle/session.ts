@@ -42,7 +42,8 @@ export function routeSession(session: Session, router: Router): void {
     return prepared;
   };
   session.transaction = (work, config) => {
-    const defers = config?.deferrable && !router.isInTransaction();
+    // The server refuses it after a savepoint or a guard.
+    const defers = config?.deferrable && !router.needsFreshReads();
     return router.transaction(async (inner) => {
       if (defers) await queryThrough(inner, ['SET TRANSACTION DEFERRABLE']);
       return work(await transactionOf(session, inner));

@@ -93,11 +93,14 @@ export function routedConnection(router: PoolRouting<PgClient>, wrappers: Wrappe
 function answerOf(client: PgClient, send: () => unknown): unknown {
   const query = client.query as Method;
   let answer: unknown;
-  Object.assign(client, { query: (...args: unknown[]) => (answer = query.apply(client, args)) });
+  // First, since that `query` may be a wrapper which removes itself.
+  const restore = (): unknown => client.query === spy && Object.assign(client, { query });
+  const spy: Method = (...args) => (restore(), (answer = query.apply(client, args)));
+  Object.assign(client, { query: spy });
   try {
     send();
     return answer;
   } finally {
-    Object.assign(client, { query });
+    restore();
   }
 }

@@ -28,6 +28,6 @@ export function reads(request: Request, client: Client): boolean {
 
 /** `connect` and `connectOrCreate` look for a row, also inside a nested `create`. */
 function connects(value: unknown): boolean {
-  if (typeof value !== 'object' || !value || ArrayBuffer.isView(value)) return false;
+  if (typeof value !== 'object' || !value || 'toJSON' in value || ArrayBuffer.isView(value)) return false;
   return Object.entries(value).some(([name, each]) => each && (/^connect(OrCreate)?$/.test(name) || connects(each)));
 }

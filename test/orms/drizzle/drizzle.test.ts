@@ -99,6 +99,8 @@ describe('drizzleDatabase', () => {
     const config = { isolationLevel: 'serializable', accessMode: 'read only', deferrable: true } as const;
     const { rows } = await stack.db.transaction((tx) => tx.execute(settings), config);
     expect(rows).to.deep.equal([{ level: 'serializable', read_only: 'on', defers: 'on' }]);
+    const locked = await withLock(uniqueKey(), () => stack.db.transaction((tx) => tx.execute(settings), config));
+    expect(locked.rows).to.deep.equal([{ level: 'serializable', read_only: 'on', defers: 'off' }]);
   });
 
   it("unwraps the library's error from a statement that was prepared before it", async () => {

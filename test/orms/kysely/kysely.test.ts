@@ -12,7 +12,7 @@ import {
 } from 'kysely';
 import { configure, detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { kyselyDatabase } from 'locked-transactional/kysely';
-import { Pool } from 'pg';
+import { Client, Pool } from 'pg';
 import type { KyselyBackend, Tables } from '../../support/backends/kysely';
 import { failureOf, newCounter, refuse } from '../../support/race';
 import { uniqueKey, useStack } from '../../support/stack';
@@ -105,6 +105,25 @@ describe('kyselyDatabase', () => {
       expect(seen.map(({ name }) => name)).to.deep.equal(['a', 'b', 'c']);
     });
   });
+
+  it('leaves no wrapper on the client of a batch', () =>
+    withSecond({}, async (db, adapt) => {
+      adapt();
+      const [key, depths] = [uniqueKey(), [] as number[]];
+      const noteDepth = () => depths.push(new Error().stack!.split('pg-pipeline').length);
+      const { query } = Client.prototype;
+      const { stackTraceLimit } = Error;
+      Error.stackTraceLimit = Infinity;
+      Client.prototype.query = function (this: Client, ...args: unknown[]) {
+        return (noteDepth(), Reflect.apply(query, this, args));
+      };
+      const call = () => withLockedTransaction({ key, database, batch: true }, () => sql`SELECT 1`.execute(db));
+      await Promise.all(Array.from({ length: 10 }, call)).finally(() => {
+        Client.prototype.query = query;
+        Error.stackTraceLimit = stackTraceLimit;
+      });
+      expect(Math.max(...depths)).to.be.at.most(2);
+    }));
 
   it("refuses a call when the pool is not Kysely's", () =>
     withSecond({}, async (_db, adapt) => {

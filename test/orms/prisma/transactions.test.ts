@@ -151,6 +151,14 @@ describePrisma('a create() in the child of a batch member', (scene) => {
   const argumentsFor = {
     'select of columns': () => ({ select: { id: true } }),
     'a nested create': () => withAuthor({ create: { id: uniqueKey() } }),
+    'a value that refers to itself': () => {
+      const json = uniqueKey();
+      const id = new (class {
+        self = this;
+        toJSON = () => json;
+      })();
+      return withAuthor({ create: { id } });
+    },
     'select of a relation': () => ({ select: { author: true } }),
     include: () => ({ include: { author: true } }),
     connect: (id: string) => withAuthor({ connect: { id } }),
@@ -159,7 +167,7 @@ describePrisma('a create() in the child of a batch member', (scene) => {
     connectOrCreate: (id: string) => withAuthor({ connectOrCreate: { where: { id }, create: { id } } }),
   };
   for (const [name, more] of Object.entries(argumentsFor)) {
-    const reads = !['select of columns', 'a nested create'].includes(name);
+    const reads = !['select of columns', 'a nested create', 'a value that refers to itself'].includes(name);
     it(`${reads ? 'is' : 'is not'} a read with ${name}`, async () => {
       const { prisma } = scene;
       const key = uniqueKey();
