@@ -17,7 +17,7 @@ export interface DatabaseHost {
   autocommit<T>(statement: AutocommitStatement<T>): Promise<T>;
   /** Open connections in here. A socket keeps its async context, and would pass a call's to its later users' listeners. */
   detach?<T>(work: () => T): T;
-  /** Await it before the user's code takes a connection for itself. Rejects if locks around that code fill the pool. */
+  /** Await it before the user's code takes a connection for itself. Rejects if that code's callers fill the pool. */
   awaitSpareConnection?(): Promise<unknown> | undefined;
   /** Runs the ORM's own transaction call: a new transaction, or a savepoint in the current or given one. */
   transact<T>(options: NativeTransactionOptions, work: (link: TransactionLink) => PromiseLike<T>): Promise<T>;
@@ -76,7 +76,7 @@ export interface AutocommitStatement<T> {
   isRunning?(): Promise<boolean> | undefined;
   /** Whether it has its connection already. */
   connected?(): boolean;
-  /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */
+  /** Whether, after `admit`, it may wait in a pool or a pooler, out of reach. Under any lock a write then gets `sendIn`. */
   readonly unstoppable?: boolean | undefined;
   /** Whether the pool may give it a connection that is left in a transaction. Under any lock it then gets `sendIn`. */
   readonly distrustsPool?: boolean | undefined;

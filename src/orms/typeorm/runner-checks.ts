@@ -133,6 +133,7 @@ export class RunnerChecks {
     const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
+      unstoppable: status !== undefined,
       session: () => (status && this.#sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       isRunning: () => (status ? running.isRunning() : undefined),

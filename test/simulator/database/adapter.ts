@@ -14,6 +14,7 @@ interface LaterHost {
     writes(): boolean;
     reads(): boolean;
     mayLandAfter(error: unknown): boolean;
+    unstoppable: boolean;
     send(admit: () => unknown): Promise<Result>;
     sendIn(link: TransactionLink): Promise<Result>;
   }): Promise<Result>;
@@ -197,7 +198,10 @@ export class SimulatedDatabase implements Database {
       return (link.statement as Gate)(inside, outside, writes, reads);
     };
     const mayLandAfter = (error: unknown): boolean => writes() && error instanceof DriverTimeout;
-    const outside = (): Promise<Result> => host.autocommit?.({ writes, reads, mayLandAfter, send, sendIn }) ?? send();
+    // The built-in adapters set it, except on the user's own connection.
+    const unstoppable = this.world.program.seed % 3 === 0;
+    const outside = (): Promise<Result> =>
+      host.autocommit?.({ writes, reads, mayLandAfter, unstoppable, send, sendIn }) ?? send();
     const link = given ?? host.current();
     return link ? sendIn(link) : outside();
   }
