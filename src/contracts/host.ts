@@ -76,7 +76,7 @@ export interface AutocommitStatement<T> {
   isRunning?(): Promise<boolean> | undefined;
   /** Whether it has its connection already. */
   connected?(): boolean;
-  /** Whether, after `admit`, it may wait in a pool or a pooler, out of reach. Under any lock a write then gets `sendIn`. */
+  /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */
   readonly unstoppable?: boolean | undefined;
   /** Whether the pool may give it a connection that is left in a transaction. Under any lock it then gets `sendIn`. */
   readonly distrustsPool?: boolean | undefined;

@@ -88,7 +88,6 @@ export class PoolRouting<Client> implements SqlRouter<Client> {
     };
     return host.autocommit({
       ...effectsOf(sql),
-      unstoppable: true,
       session: running.session,
       cancellation: running.cancellation,
       mayLandAfter: () => running.unanswered,

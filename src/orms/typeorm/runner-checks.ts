@@ -133,7 +133,6 @@ export class RunnerChecks {
     const answer = host.autocommit({
       ...effectsOf(sql),
       connected: () => isConnected(runner),
-      unstoppable: status !== undefined,
       session: () => (status && this.#sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       isRunning: () => (status ? running.isRunning() : undefined),

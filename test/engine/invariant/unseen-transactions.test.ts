@@ -91,23 +91,14 @@ const SPOILED: [orm: string, dialects: Dialect[], spoil: string, mend: string][]
 for (const [orm, dialects, spoil, mend] of SPOILED) {
   const scope = { dialects, orm, redis: false, options: () => ({ poolSize: 1 }) };
   describeRaces(`a pooled connection after ${spoil}`, scope, (stack) => {
-    const afterSpoiling = async (key: string, write: () => Promise<unknown>) => {
-      await withLock({ key, guard: false }, () => stack.rows.read(key));
-      await stack.query(spoil);
-      const answer = await answerTo(withLock({ key, guard: false }, write));
-      for (const sql of ['ROLLBACK', mend]) await stack.query(sql);
-      return answer;
-    };
-
-    it('commits a plain write under a lock', async () => {
+    it('refuses a locked write that nobody would commit', async () => {
       const key = await newCounter(stack);
-      const answer = await afterSpoiling(key, () => stack.rows.update(key, 1));
-      expect([answer, await stack.rows.read(key)]).to.deep.equal(['done', 1]);
-    });
-
-    it('refuses another, which nobody would commit', async () => {
-      const answer = await afterSpoiling(await newCounter(stack), () => stack.query('CALL never_sent()'));
-      expect(answer).to.equal('PropagationError');
+      const write = () => answerTo(withLock({ key, guard: false }, () => stack.rows.update(key, 1)));
+      const answers = [await write()];
+      await stack.query(spoil);
+      answers.push(await write());
+      await stack.query(mend);
+      expect([...answers, await write()]).to.deep.equal(['done', 'PropagationError', 'done']);
     });
   });
 }

@@ -198,7 +198,7 @@ export class SimulatedDatabase implements Database {
       return (link.statement as Gate)(inside, outside, writes, reads);
     };
     const mayLandAfter = (error: unknown): boolean => writes() && error instanceof DriverTimeout;
-    // The built-in adapters set it, except on the user's own connection.
+    // Prisma's adapter sets it, and the others do not.
     const unstoppable = this.world.program.seed % 3 === 0;
     const outside = (): Promise<Result> =>
       host.autocommit?.({ writes, reads, mayLandAfter, unstoppable, send, sendIn }) ?? send();
