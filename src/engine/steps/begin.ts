@@ -130,9 +130,9 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
 function sendBegin(request: CallRequest, transaction: Transaction, line?: PlaceInLine): Promise<void> {
   const { call, database } = request;
   const { session, control } = transaction;
-  const { isolation = database.defaultIsolation, readOnly = false } = request.guardsOnly
-    ? NO_SNAPSHOT
-    : call.plan.settings;
+  // By itself, a statement would not have had the ORM's level for transactions.
+  const ormLevel = call.plan.origin === 'statement' ? undefined : database.defaultIsolation;
+  const { isolation = ormLevel, readOnly = false } = request.guardsOnly ? NO_SNAPSHOT : call.plan.settings;
   const grants = request.guarded ? unguardedOf(call, call.grants, database) : [];
   const keys = grants.map(({ key }) => key);
   // With a lease the guard is free, unless this call has been let in during its predecessor's COMMIT.

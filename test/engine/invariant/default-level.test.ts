@@ -1,5 +1,5 @@
 import { expect } from 'chai';
-import { withLockedTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction } from 'locked-transactional';
 import { dataSourceOf } from './support/own-connection';
 import { describeRaces, increment, newCounter } from '../../support/race';
 
@@ -20,6 +20,22 @@ describeRaces(
       );
       await transaction.release();
       expect(seen).to.equal(process.env.PEERS ? 'StaleSnapshotError' : 1);
+    });
+  },
+);
+
+describeRaces(
+  'a level in the options of the DataSource',
+  { dialects: ['postgres'], orm: 'typeorm', redis: false },
+  (stack) => {
+    it('does not apply to a statement outside a transaction', async () => {
+      const { options } = dataSourceOf(stack);
+      Object.assign(options, { isolationLevel: 'SERIALIZABLE' });
+      const ask = () => stack.query("SELECT current_setting('transaction_isolation') AS level");
+      const seen = await withLock({ key: await newCounter(stack), guard: true }, ask).finally(() =>
+        Reflect.deleteProperty(options, 'isolationLevel'),
+      );
+      expect(seen).to.deep.equal([{ level: 'read committed' }]);
     });
   },
 );
