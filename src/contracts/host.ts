@@ -74,7 +74,7 @@ export interface AutocommitStatement<T> {
   mayLandAfter?(error: unknown): boolean;
   /** Whether the server is still running it, also after the driver has given up. The keys of a COMMIT last that long. */
   isRunning?(): Promise<boolean> | undefined;
-  /** Whether it has its connection already. */
+  /** Whether it has its connection already, or gets it from another pool, such as a replica's. */
   connected?(): boolean;
   /** Whether, after `admit`, it may wait for the pool and cannot be stopped. Under any lock a write then gets `sendIn`. */
   readonly unstoppable?: boolean | undefined;

@@ -28,12 +28,19 @@ export function autocommit<T>(configuration: Configuration, statement: Autocommi
   if (sendIn && mayWaitForItself(context, configuration, statement))
     return inOwnTransaction(configuration, sendIn, statement);
   const watch = (answer: Promise<T>): Promise<T> => unlessBlockedByCaller(context, configuration, statement, answer);
-  if (relied.length === 0) return watch(statement.send(admitted));
+  if (relied.length === 0) {
+    const sendUnchecked = (): Promise<T> => watch(statement.send(admitted));
+    return awaitConnection(context, configuration, statement)?.then(sendUnchecked) ?? sendUnchecked();
+  }
   const send = (): Promise<T> =>
     sendIn && needsTransaction(relied, configuration, statement)
       ? inOwnTransaction(configuration, sendIn, statement)
       : watch(sendChecked(context, configuration, statement));
   return (sendIn && identify(configuration, context))?.then(send) ?? send();
+}
+
+function awaitConnection<T>(context: Context, configuration: Configuration, statement: AutocommitStatement<T>): Wait {
+  return statement.connected?.() ? undefined : awaitSpareConnection(configuration, context);
 }
 
 /** For the pool or a row that a suspended transaction has. A transaction of the library ends that wait on any adapter. */
@@ -89,7 +96,7 @@ async function sendChecked<T>(
 ): Promise<T> {
   const { database } = configuration;
   const { cancellation } = statement;
-  const spare = statement.connected?.() ? undefined : awaitSpareConnection(configuration, context);
+  const spare = awaitConnection(context, configuration, statement);
   if (spare) await spare;
   const answered = deferred();
   let relied = NO_GRANTS;

@@ -13,7 +13,7 @@ import { DriverQueue } from './driver-queue';
 import { isInTransaction, unjoined } from './hand-started';
 import { OpenStream } from './open-stream';
 import { admitUngated, isSendingAdmitted } from './passes';
-import { refuseReplica } from './replica';
+import { isReplica, refuseReplica } from './replica';
 import { asQueryRunner, BY_LIBRARY, clientOf, linkOf, runnerOf, type Runner } from './runner';
 import type { Place } from './send-order';
 import { admitOnPooled, distrustConnection, OwnSession } from './session-status';
@@ -55,7 +55,8 @@ export class RunnerChecks {
     const { runner } = this;
     const host = by === BY_LIBRARY || isConnected(runner) || isTemporary(runner) ? undefined : this.source.host();
     const connect = (): Promise<unknown> => this.#unchecked.connect.call(runner);
-    const connected = host?.awaitSpareConnection?.()?.then(connect) ?? connect();
+    const spare = isReplica(runner) ? undefined : host?.awaitSpareConnection?.();
+    const connected = spare?.then(connect) ?? connect();
     if (!host?.isUnderLock()) return connected;
     // A transaction that the user now begins through the driver is younger than the lock.
     return connected.then((client) => this.#admitOnSession('', false, host).then(() => client));
@@ -132,7 +133,7 @@ export class RunnerChecks {
     };
     const answer = host.autocommit({
       ...effectsOf(sql),
-      connected: () => isConnected(runner),
+      connected: () => isConnected(runner) || isReplica(runner),
       session: () => (status && this.#sent[0] === running && !runner.isReleased ? running.session() : undefined),
       cancellation,
       isRunning: () => (status ? running.isRunning() : undefined),

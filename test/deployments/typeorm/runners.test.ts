@@ -133,4 +133,21 @@ describe('on a pool of two', () => {
     await handle.close().then(() => dataSource.destroy());
     expect(answers).to.deep.equal([true, false, false, true, false]);
   });
+
+  it('a runner for a replica works while transactions fill the pool of the primary', async () => {
+    const url = stack.options.url!;
+    const replication = { master: { url }, slaves: [{ url }] };
+    const dataSource = await new DataSource({ type: 'postgres', poolSize: 1, replication }).initialize();
+    const handle = configure({ name: 'replicated', database: typeormDatabase(dataSource), defaults: { waitMs: 300 } });
+    const read = async (connectFirst: boolean) => {
+      const runner = dataSource.createQueryRunner('slave');
+      if (connectFirst) await runner.connect();
+      return runner.query('SELECT 1 AS one').finally(() => runner.release());
+    };
+    const answers = await withTransaction({ database: 'replicated' }, async () => [
+      await read(true),
+      await read(false),
+    ]).finally(() => handle.close().then(() => dataSource.destroy()));
+    expect(answers).to.deep.equal([[{ one: 1 }], [{ one: 1 }]]);
+  });
 });
