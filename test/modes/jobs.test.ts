@@ -78,7 +78,7 @@ describeRaces('guard: true', { dialects: SERVERS, options: () => ({ poolSize: PO
     const holders = barriers.map(({ pass }) =>
       withLock({ key: uniqueKey(), guard: true, waitMs: 300 }, () => pass().then(() => stack.query(statement))).then(
         () => 'done',
-        (error) => `${error.status} ${/guard: true keep all/.test(error.message)}`,
+        (error) => `${error.status} ${/guard: true .*keep all/.test(error.message)}`,
       ),
     );
     await Promise.all(barriers.map(({ reached }) => reached));
