@@ -10,6 +10,7 @@ import type { Outcome, Wait } from '../support/promises';
 import type { Semaphore } from '../support/semaphore';
 import { Context, type RunningCall } from './context';
 import { startMinimumHolds } from './holds';
+import { Inheritance, NO_INHERITANCES } from './inheritance';
 import { refuseLaterWork } from './lazy/returned-values';
 import { selfWaitMs, type CallPlan } from './plan';
 import { Reporter } from './reporter';
@@ -21,6 +22,7 @@ import type { Transaction } from './transaction/transaction';
 export class Call implements RunningCall {
   readonly budget: Budget;
   readonly reporter: Reporter;
+  readonly inheritances: readonly Inheritance[];
   #grants: readonly Grant[] = NO_GRANTS;
   #reliedAtStart: readonly Grant[] | undefined;
   #joins: Scope | undefined;
@@ -43,6 +45,8 @@ export class Call implements RunningCall {
   ) {
     this.budget = new Budget(plan.settings.waitMs);
     this.reporter = new Reporter(plan);
+    const above = reliance.grants.length > 0 ? caller?.findCall()?.inheritances : undefined;
+    this.inheritances = above ? Inheritance.extend(above) : NO_INHERITANCES;
   }
 
   get startedAt(): number {
@@ -94,6 +98,20 @@ export class Call implements RunningCall {
   }
 
   relied(within?: Transaction): readonly Grant[] {
+    let relied = this.#reliedInScope(within);
+    for (const each of this.inheritances) if (each.revoked.raised) relied = [...relied, ...each.lostOf(relied)];
+    return relied;
+  }
+
+  /** Before its caller hears the outcome. */
+  endInheritance(outcome: Outcome<unknown>): void {
+    const own = this.inheritances.at(-1);
+    const isGivenUp = outcome.failed && this.#context?.ended.raised === false && !this.#joins;
+    if (isGivenUp) own?.revoke(this.reliedAtStart, this.plan.method, outcome.error);
+    else own?.end();
+  }
+
+  #reliedInScope(within: Transaction | undefined): readonly Grant[] {
     const { reliedAtStart } = this;
     const scope = this.#scope;
     if (!scope) return reliedAtStart;

@@ -4,6 +4,7 @@ import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { NO_GRANTS } from '../locks/reliance';
 import { Signal } from '../support/signal';
+import type { Inheritance } from './inheritance';
 import { selfWaitMs, type CallPlan } from './plan';
 import type { Reporter } from './reporter';
 import { runWithValue, storedValue } from './storage';
@@ -17,6 +18,8 @@ export interface RunningCall {
   readonly startedAt: number;
   /** Its own grants, and its place in a queue of savepoints. */
   readonly grants: readonly Grant[];
+  /** Those of the calls above it, and last its own. None if it relies on no caller's grant. */
+  readonly inheritances: readonly Inheritance[];
   /** The scope that it has joined, if it has. */
   readonly joins: Scope | undefined;
   /** The scope that its method runs in, if there is one. */

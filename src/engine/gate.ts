@@ -1,10 +1,12 @@
 import type { Completion, Connection, Mark, TransactionLink } from '../contracts/connection';
 import { PropagationError } from '../errors';
+import type { Grant } from '../locks/grant';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
 import { Context } from './context';
 import { check } from './invariant';
+import { hadPendingCommit } from './pending-commits';
 import { admitAtOnce, admitStatement, awaitFreshness } from './statement-rules';
 import { HandSetSavepoints } from './transaction/hand-set-savepoints';
 import { Scope, SERVER_ROLLED_BACK } from './transaction/scope';
@@ -14,6 +16,7 @@ const COMMITTED = 'This statement was made for a transaction that has committed.
 
 const never = (): boolean => false;
 const always = (): boolean => true;
+const mayHoldBackReads = (grant: Grant): boolean => isNested(grant) || hadPendingCommit(grant);
 
 /** What every statement of a transaction passes, one at a time. It is the transaction as its adapter sees it. */
 export class Gate implements TransactionLink {
@@ -71,7 +74,9 @@ export class Gate implements TransactionLink {
       const refusal = context?.refusal();
       if (refusal) throw refusal;
       if (!scope.live) return afterEnd(scope, outside);
-      return (context && this.#admit(context, scope, own !== undefined, writes, reads))?.then(queue) ?? queue();
+      const admitted = context && this.#admit(context, scope, own !== undefined, writes, reads);
+      if (!admitted) return queue();
+      return context.relied.some(hadPendingCommit) ? aheadOfCommit(scope, admitted, queue) : admitted.then(queue);
     });
   }
 
@@ -183,7 +188,7 @@ export class Gate implements TransactionLink {
   #admit(context: Context, scope: Scope, inside: boolean, writes: () => boolean, reads?: () => boolean): Wait {
     const relied = context.reliedWithin(scope.transaction);
     const foreign = relied !== scope.grants.reliedAtStart;
-    if (!foreign && relied === scope.grants.initial && !relied.some(isNested)) return undefined;
+    if (!foreign && relied === scope.grants.initial && !relied.some(mayHoldBackReads)) return undefined;
     reads ??= () => !writes();
     const admitted = foreign ? admitStatement(context, scope, inside, writes, reads) : undefined;
     const fresh = (): Wait => awaitFreshness(context, scope.transaction.database, scope, reads);
@@ -209,6 +214,15 @@ export class Gate implements TransactionLink {
     this.#root.markRollbackOnly(SERVER_ROLLED_BACK, error);
     transaction.fail(error, 'server');
   }
+}
+
+/** A statement that nobody awaits may be held back for a lease, and must still be part of its transaction. */
+function aheadOfCommit<T>(scope: Scope, admitted: Promise<unknown>, queue: () => Promise<T>): Promise<T> {
+  scope.calls.add();
+  const answer = admitted.then(queue);
+  const done = (): void => scope.calls.done();
+  admitted.then(done, done);
+  return answer;
 }
 
 async function afterEnd<T>(scope: Scope, outside: () => PromiseLike<T>): Promise<T> {

@@ -4,6 +4,7 @@ import { onceNoneRuns, type StillRuns } from '../locks/commits-under-way';
 import type { Grant } from '../locks/grant';
 import type { Guard } from '../locks/guard';
 import { both, type Wait } from '../support/promises';
+import { holdBackReads } from './pending-commits';
 import { notConfirmed } from './transaction/losses';
 
 const MAX_ROUNDS = 3;
@@ -75,7 +76,8 @@ export function keepKeysForALease(grants: readonly Grant[], except?: Committer, 
   for (const grant of grants) {
     if ((grant.findGuard() ?? except) === except) continue;
     grant.beginCommit(stillRuns);
-    onceNoneRuns(grant.leaseMs, stillRuns ? [stillRuns] : [], () => grant.endCommit(stillRuns));
+    const letReadsGo = holdBackReads(grant);
+    onceNoneRuns(grant.leaseMs, stillRuns ? [stillRuns] : [], () => (letReadsGo(), grant.endCommit(stillRuns)));
   }
 }
 

@@ -54,6 +54,7 @@ export async function run(plan: CallPlan, provider: TransactionProvider): Promis
         outcome = failure(error);
       }
       call.takePermit()?.release();
+      call.endInheritance(outcome);
       const delayMs = outcome.failed && action === 'begin' ? retryDelay(call, attempt, outcome.error) : undefined;
       const released = delayMs === undefined ? reliance.drop() : call.cancelMinimumHolds();
       if (released) await released;

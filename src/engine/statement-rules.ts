@@ -9,6 +9,7 @@ import { both, ignore, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Context, RunningCall } from './context';
 import { warnOfOneProcess } from './holds';
+import { awaitPendingCommits, refusePendingCommits } from './pending-commits';
 import type { Scope } from './transaction/scope';
 
 /** Waits or throws while earlier work under a grant is not visible to a read in the scope, or in none. */
@@ -38,7 +39,7 @@ export function awaitFreshness(
   reads: () => boolean,
 ): Wait {
   const relied = context.reliedWithin(scope?.transaction);
-  let fresh: Wait;
+  let fresh = awaitPendingCommits(relied, scope, reads);
   for (const { transaction } of relied.length > 0 ? context.suspended() : []) {
     if (transaction !== scope?.transaction) fresh = both(fresh, transaction.session.commitUnderWay());
   }
@@ -125,6 +126,7 @@ export function admitAtOnce(context: Context, scope: Scope, reads: () => boolean
     const isElsewhere = isInside && !isSameDatabase(grant.database, transaction.database);
     if (!grants.outlastedBy(grant) && !isElsewhere)
       throw outlastingWrite(takerOf(grant, context) as RunningCall, grant.key);
+    refusePendingCommits(grant, reads);
     const fresh = passBarriers(grant, transaction.database, scope, reads);
     if (!fresh) continue;
     fresh.catch(ignore);

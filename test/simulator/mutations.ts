@@ -33,6 +33,7 @@ const RULES = 'engine/statement-rules.ts';
 const ONCE = 'results/run-once.ts';
 const RECEIPT = 'results/receipt.ts';
 const LOST_COMMIT = 'engine/transaction/lost-commit.ts';
+const INHERITANCE = 'engine/inheritance.ts';
 const BATCH = 'batch/batch.ts';
 
 export const MUTATIONS: Mutation[] = [
@@ -51,7 +52,7 @@ export const MUTATIONS: Mutation[] = [
     'sendIn && needsTransaction',
     'false && needsTransaction',
   ]),
-  without('check-before-commit', 1010, [COMPLETION, 'check(relied);']),
+  without('check-before-commit', 1010, [COMPLETION, 'check(transaction.relied);']),
   without('confirm-before-commit', 1010, [COMPLETION, 'confirm(relied, true, session);', 'undefined;']),
   without('keys-kept-during-commit', 14257, [INVARIANT, 'if (kept.length === 0) return stored;', 'return stored;']),
   without('reliance', 2, ['locks/grant.ts', 'this.#dependents > 0 || (', '(']),
@@ -80,6 +81,9 @@ export const MUTATIONS: Mutation[] = [
     'if ((grant.findGuard() ?? except) === except) continue;',
     'continue;',
   ]),
+  shownBy('lost update', 'reads-behind-unanswered-commit', 2297, [INVARIANT, 'holdBackReads(grant)', '() => {}']),
+  shownBy('lost update', 'reads-behind-given-up-call', 197, [INHERITANCE, '.then(holdBackReads(root))']),
+  shownBy('lost update', 'revoked-inheritance', 1397, [INHERITANCE, 'relied.every(({ stands }) => stands)', 'false']),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres-begin.ts', 'take, statements.PROTECT]', 'take]']),
   without('read-barrier', 252, [RULES, 'barriers.set(grant, barrier);']),

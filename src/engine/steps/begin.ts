@@ -117,6 +117,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
     stopWatching();
     owned.startWith(call.reliedAtStart);
     transaction.abortOnLoss(owned.reliedAtStart);
+    for (const inheritance of call.inheritances) inheritance.abortOnRevocation(transaction);
     if (transaction.aborted.raised) throw transaction.aborted.reason;
     return root;
   } catch (error) {

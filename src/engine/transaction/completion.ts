@@ -43,7 +43,7 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
     if (receipt) await writeReceipt(transaction, receipt);
     const confirmed = confirm(relied, true, session);
     if (confirmed) await confirmed;
-    check(relied);
+    check(transaction.relied);
     session.giveUpOtherGrants();
     const answer = inTime(transaction, sendCommit(transaction)).catch((error: unknown) =>
       failCommit(transaction, error, keeping !== undefined),

@@ -20,6 +20,13 @@ export function givenUp(key: string, cause: unknown): LockLostError {
   return new LockLostError(message, { key, cause });
 }
 
+export function givenUpUnder(key: string, method: string, cause: unknown): LockLostError {
+  const message =
+    `${method} was rolled back while it was still running, and its caller has gone on under ${quote(key)}. So it and ` +
+    `its children may store nothing more under that key. ${DETACH}`;
+  return new LockLostError(message, { key, cause });
+}
+
 function keptGuardLost(key: string, cause: unknown): LockLostError {
   const message =
     `The lock on ${quote(key)} was lost with the database connection that kept it, by an eviction or a fault. ` +

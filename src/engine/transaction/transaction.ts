@@ -101,6 +101,10 @@ export class Transaction implements SessionUser {
     return this.#touchedAt < Infinity;
   }
 
+  get touchedAt(): number {
+    return this.#touchedAt;
+  }
+
   /** Also in vain. Its session may have other guards, which it kept from an earlier transaction. */
   get askedForGuards(): boolean {
     return this.#askedForGuard || this.grants.owned.some(({ guard }) => guard === this.session);
@@ -168,7 +172,7 @@ export class Transaction implements SessionUser {
     this.#statementError = error;
   }
 
-  /** Code from outside has written in it under this grant. */
+  /** For a grant that it did not start with, as when code from outside writes in it. */
   relyOn(grant: Grant): void {
     (this.#foreignGrants ??= new Set()).add(grant);
   }

@@ -52,6 +52,26 @@ export const childCases: Cases = {
     await assert.rejects(child.promise, LockLostError);
     await assertStored('');
   },
+
+  async 'refuses the children of a child that has timed out, and lets the parent go on'({
+    key,
+    write,
+    assertStored,
+    subject,
+  }) {
+    if (subject.database.singleConnection) return assertRefusesSecondTransaction(key);
+    const barrier = new Barrier();
+    const late = deferred<unknown>();
+    const method = (): Promise<void> =>
+      barrier.pass().then(() => withTransaction(NEW, () => write('a')).then(late.resolve, late.reject));
+    await withLockedTransaction(key, async () => {
+      await assert.rejects(withTransaction({ ...NEW, timeoutMs: 20 }, method), TransactionTimeoutError);
+      barrier.open();
+      await assert.rejects(late.promise, LockLostError);
+      await write('b');
+    });
+    await assertStored('b');
+  },
 };
 
 function assertRefusesSecondTransaction(key: string): Promise<void> {

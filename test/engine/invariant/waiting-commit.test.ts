@@ -4,32 +4,10 @@ import { detach, withLock, withLockedTransaction, withTransaction } from 'locked
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, increment, isBusyFor, newCounter, until } from '../../support/race';
+import { BLOCKED_COMMIT } from './support/blocked-commit';
 import { onOwnConnection } from './support/own-connection';
 
 const LEASE_MS = 500;
-
-const SQL = {
-  postgres: {
-    prepare: [
-      'CREATE TABLE IF NOT EXISTS referred (id int PRIMARY KEY)',
-      'INSERT INTO referred VALUES (1) ON CONFLICT DO NOTHING',
-      'CREATE TABLE IF NOT EXISTS referring (id int REFERENCES referred DEFERRABLE INITIALLY DEFERRED)',
-    ],
-    write: 'INSERT INTO referring VALUES (1)',
-    block: ['BEGIN', 'SELECT id FROM referred FOR UPDATE'],
-    unblock: 'COMMIT',
-    commitWaits: "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE 'COMMIT%'",
-    slow: 'SELECT 1 AS one FROM pg_sleep(20)',
-  },
-  mariadb: {
-    prepare: [],
-    write: 'SELECT 1',
-    block: ['BACKUP STAGE START', 'BACKUP STAGE BLOCK_COMMIT'],
-    unblock: 'BACKUP STAGE END',
-    commitWaits: "SELECT count(*) FROM information_schema.processlist WHERE info = 'COMMIT' AND state LIKE 'Waiting%'",
-    slow: 'SELECT SLEEP(20)',
-  },
-};
 
 describeRaces(
   "a child's COMMIT that waits on the server",
@@ -38,7 +16,7 @@ describeRaces(
     for (const parentIs of ['idle', 'in a statement']) {
       it(`keeps the key for longer than a lease, after a timeout of a parent that is ${parentIs}`, async () => {
         const { dialect, url } = stack.options;
-        const sql = SQL[dialect as keyof typeof SQL];
+        const sql = BLOCKED_COMMIT[dialect as keyof typeof BLOCKED_COMMIT];
         const blocker = await openSession(dialect, url!);
         for (const each of sql.prepare) await blocker.value(each);
         const key = await newCounter(stack);
@@ -70,7 +48,7 @@ for (const orm of ['typeorm', 'pg']) {
     { dialects: ['postgres'], orm, redis: false },
     (stack, peer) => {
       it('keeps the key for longer than a lease, after a timeout', async () => {
-        const sql = SQL.postgres;
+        const sql = BLOCKED_COMMIT.postgres;
         const blocker = await openSession('postgres', stack.options.url!);
         await blocker.run(...sql.prepare, ...sql.block);
         const key = await newCounter(stack);

@@ -42,6 +42,7 @@ function isWhole({ read, last, holder: { taker } }: Span): boolean {
 /** Whether the program got in its own way, under one tenure of the key. No lock can help with that. */
 function isOwnDoing(one: Span, other: Span): boolean {
   if (isWhole(one) && isWhole(other)) return false;
+  if ([one, other].some(({ read }) => read.place.call?.step.fallback)) return false;
   // Branches of one method, of which at most one has asked for the key again.
   if (mayRelyOn(one, other.holder) || mayRelyOn(other, one.holder)) return true;
   // A value that was read from the transaction's own writes, and carried to a child outside it.

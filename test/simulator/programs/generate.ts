@@ -1,6 +1,7 @@
 import type { Propagation } from 'locked-transactional';
 import { Random } from '../random';
 import { drawDriverTimeouts } from './draw-driver-timeouts';
+import { drawFallback } from './draw-fallback';
 import { drawLateLease } from './draw-late-lease';
 import { drawFault, drawPause } from './draw-faults';
 import { drawModes } from './draw-modes';
@@ -253,6 +254,7 @@ class Generator {
 /** The first release has exclusive keys only, and stores no results. */
 export function generate(seed: number, engine: 'current' | 'release' = 'current'): Program {
   if (seed % 100 === 99 && engine === 'current') return drawLateLease(seed);
+  if (seed % 100 === 97 && engine === 'current') return drawFallback(seed);
   if (seed % 25 === 11 && engine === 'current') return drawRelay(seed);
   const program = new Generator(seed).program();
   if (engine === 'release') return program;

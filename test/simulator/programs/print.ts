@@ -6,7 +6,7 @@ function block(open: string, steps: readonly Step[], close: string, comment = ''
   return [`${open}{${comment}`, ...lines.map((line) => `  ${line}`), `}${close}`];
 }
 
-function printCall({ id, api, keys, shared, options, audit, body }: CallStep): string[] {
+function printCall({ id, api, keys, shared, options, audit, fallback, body }: CallStep): string[] {
   const settings = Object.entries(options).map(([name, value]) =>
     name === 'propagation' ? value : `${name}: ${value}`,
   );
@@ -15,7 +15,12 @@ function printCall({ id, api, keys, shared, options, audit, body }: CallStep): s
     ...settings,
     '() => ',
   ].join(', ');
-  return block(`await ${api}(${head}`, body, ')', ` // #${id}${audit ? ', an audit' : ''}`);
+  return block(
+    `await ${api}(${head}`,
+    body,
+    ')',
+    ` // #${id}${audit ? ', an audit' : ''}${fallback ? ', a fallback' : ''}`,
+  );
 }
 
 function print(step: Step): string[] {

@@ -47,6 +47,8 @@ export interface CallStep {
   options: CallOptions;
   /** It only inserts, outside its caller's transaction, and must succeed unless something has gone wrong. */
   audit?: boolean;
+  /** Every other call of its task has been answered before it starts, so it is no parallel branch. */
+  fallback?: boolean;
   body: Step[];
 }
 
