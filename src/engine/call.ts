@@ -106,9 +106,15 @@ export class Call implements RunningCall {
   /** Before its caller hears the outcome. */
   endInheritance(outcome: Outcome<unknown>): void {
     const own = this.inheritances.at(-1);
-    const isGivenUp = outcome.failed && this.#context?.ended.raised === false && !this.#joins;
-    if (isGivenUp) own?.revoke(this.reliedAtStart, this.plan.method, outcome.error);
+    if (own && outcome.failed && this.#wasGivenUp()) own.revoke(this.reliedAtStart, this.plan.method, outcome.error);
     else own?.end();
+  }
+
+  /** Its method may have ended since, and left children behind that it was awaiting. */
+  #wasGivenUp(): boolean {
+    if (!this.#context) return false;
+    const wasAborted = this.ownScope?.transaction.aborted.raised ?? false;
+    return !this.#context.ended.raised || wasAborted || this.reliedAtStart.some(({ lost }) => lost.raised);
   }
 
   #reliedInScope(within: Transaction | undefined): readonly Grant[] {

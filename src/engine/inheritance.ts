@@ -15,6 +15,7 @@ export class Inheritance {
   /** Raised with a lost grant inside each of them. */
   readonly revoked = new Signal();
   #ended = false;
+  #watched: WeakSet<Transaction> | undefined;
 
   /** Those of the list that a new call can still lose, and one of its own. */
   static extend(above: readonly Inheritance[]): readonly Inheritance[] {
@@ -27,22 +28,20 @@ export class Inheritance {
     return (this.revoked.reason as Grant[]).filter(({ root }) => relied.some((grant) => grant.root === root));
   }
 
+  /** For a transaction that has work under these grants. One that is too far on to abort fails its last check. */
   abortOnRevocation(transaction: Transaction): void {
-    const abort = (): void => {
-      const lost = this.lostOf(transaction.grants.reliedAtStart);
-      // It may be past the point of an abort, and still before its last check.
-      for (const grant of lost) transaction.relyOn(grant);
-      transaction.abortOnLoss(lost);
-    };
+    if (this.#watched?.has(transaction)) return;
+    (this.#watched ??= new WeakSet()).add(transaction);
+    const abort = (): void => this.lostOf(transaction.relied).forEach((lost) => transaction.relyOn(lost));
     transaction.grants.onClosed(this.revoked.listen(abort));
   }
 
-  /** The call has been answered after the end of its method. */
+  /** The call has ended by itself. */
   end(): void {
     this.#ended = true;
   }
 
-  /** The call has been answered while its method still runs. */
+  /** The call has been given up on. */
   revoke(relied: readonly Grant[], method: string, cause: unknown): void {
     for (const { root } of relied) {
       const answered = root.commitsAnswered();

@@ -30,11 +30,11 @@ class PendingCommits {
     );
   }
 
-  /** An insert does not wait, and takes the snapshot. A transaction that is older still sees no child's work anyway. */
+  /** A guard or an insert does not wait, and may take the snapshot. An older transaction sees no child's work anyway. */
   #refuseOlderSnapshot(grant: Grant, scope: Scope | undefined): Wait {
     if (!scope?.live) return undefined;
-    const { startedAt, touchedAt, control } = scope.transaction;
-    if (startedAt < this.#since || touchedAt >= this.#until) return undefined;
+    const { startedAt, snapshotAt, control } = scope.transaction;
+    if (startedAt < this.#since || snapshotAt >= this.#until) return undefined;
     return scope
       .exclusive(() => control.keepsSnapshot())
       .then((keeps) => keeps && Promise.reject(mayMissCommit(grant)));

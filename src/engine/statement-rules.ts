@@ -112,6 +112,7 @@ export function admitStatement(
     if (inside && !isSameDatabase(grant.database, database)) continue;
     admitForeignWrite(context, grant, transaction);
     transaction.relyOn(grant);
+    for (const inheritance of context.findCall()?.inheritances ?? []) inheritance.abortOnRevocation(transaction);
   }
   const keepsSnapshot = (): Promise<boolean> =>
     scope.exclusive(() => control.keepsSnapshot()).catch((error: unknown) => scope.live && Promise.reject(error));

@@ -101,10 +101,6 @@ export class Transaction implements SessionUser {
     return this.#touchedAt < Infinity;
   }
 
-  get touchedAt(): number {
-    return this.#touchedAt;
-  }
-
   /** Also in vain. Its session may have other guards, which it kept from an earlier transaction. */
   get askedForGuards(): boolean {
     return this.#askedForGuard || this.grants.owned.some(({ guard }) => guard === this.session);
@@ -174,7 +170,9 @@ export class Transaction implements SessionUser {
 
   /** For a grant that it did not start with, as when code from outside writes in it. */
   relyOn(grant: Grant): void {
+    if (this.#foreignGrants?.has(grant)) return;
     (this.#foreignGrants ??= new Set()).add(grant);
+    this.abortOnLoss([grant]);
   }
 
   /** Aborts as soon as one of the grants is lost. The guards that it has taken itself go only together with it. */

@@ -9,7 +9,7 @@ import { BLOCKED_COMMIT } from '../invariant/support/blocked-commit';
 type Work = () => Promise<unknown>;
 
 const NEW = { propagation: 'REQUIRES_NEW' } as const;
-const SHORT = { timeoutMs: 500 };
+const SHORT = { timeoutMs: 1000 };
 const leaseMs = 3000;
 const sql = BLOCKED_COMMIT.postgres;
 
@@ -22,6 +22,10 @@ const CASES: Record<string, [typeof inJob, (key: string, sell: Work) => Promise<
   "a child's caller has run out of time": [
     inTransaction,
     (_, sell) => withTransaction({ ...NEW, ...SHORT }, () => withTransaction(NEW, sell)),
+  ],
+  'a lock that joined a child has run out of time': [
+    inTransaction,
+    (_, sell) => withTransaction(NEW, () => withLock({ key: uniqueKey(), ...SHORT }, () => withTransaction(NEW, sell))),
   ],
   'a lock on another key has run out of time': [
     inJob,
@@ -66,6 +70,14 @@ describeRaces('a holder whose earlier COMMIT may still land', { dialects: ['post
         return unblock().then(() => stack.rows.read(key));
       };
       const answer = await answerTo(withTransaction({ ...NEW, isolation: 'REPEATABLE READ' }, insertAndRead));
+      expect(answer).to.equal('StaleSnapshotError');
+    });
+  });
+
+  it('is refused a read in a snapshot that a guard took meanwhile', async () => {
+    await afterBlockedSale('a child has run out of time', async (key, unblock) => {
+      const options = { key: uniqueKey(), ...NEW, isolation: 'REPEATABLE READ' } as const;
+      const answer = await answerTo(withLockedTransaction(options, () => unblock().then(() => stack.rows.read(key))));
       expect(answer).to.equal('StaleSnapshotError');
     });
   });

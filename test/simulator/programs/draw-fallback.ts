@@ -26,6 +26,7 @@ export function drawFallback(seed: number): Program {
     () => [...read(1), ...write(1)],
     () => [...read(1), ...delegate(write(1))],
     () => delegate([...read(1), ...write(1)]),
+    () => [call('withLock', ['c'], { timeoutMs: random.int(5, 60) }, delegate([...read(1), ...write(1)]))],
   ];
   const sale = random.pick(sales)();
   const limit = random.chance(0.8) ? { timeoutMs: random.int(5, 60) } : {};
