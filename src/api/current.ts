@@ -22,7 +22,7 @@ function signalOf(context: Context): AbortSignal {
   // The listeners are the method's code. In the context that noticed the loss, their statements would go unchecked.
   const abort = (cause: unknown): void => context.run(() => controller.abort(cause));
   for (const scope of context.scopes) context.ended.listen(scope.onFailed(abort));
-  for (const grant of context.relied) context.ended.listen(grant.lost.listen(abort));
+  context.ended.listen(context.onLoss((grant) => abort(grant.whyGone())));
   return controller.signal;
 }
 

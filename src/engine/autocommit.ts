@@ -110,7 +110,12 @@ async function sendChecked<T>(
     check(relied);
     checkLeases(context, database);
     if (statement.writes()) void keepKeysUntil(relied, answered.promise, undefined, commitStillRuns);
-    stopWatching = cancellation && interruptOnLoss(relied, () => cancellation.send());
+    stopWatching =
+      cancellation &&
+      interruptOnLoss(
+        (listener) => context.onLoss(listener),
+        () => cancellation.send(),
+      );
   };
   // Its call may have ended since, and the write still rests on what that read.
   const checkAgain = (eagerly: boolean): Wait => {
@@ -131,7 +136,7 @@ async function sendChecked<T>(
     return result;
   } catch (error) {
     if (statement.mayLandAfter?.(error)) keepKeysForALease(relied, undefined, commitStillRuns);
-    const lost = cancellation?.caused(error) ? relied.find(({ stands }) => !stands) : undefined;
+    const lost = cancellation?.caused(error) ? [...relied, ...context.relied].find(({ stands }) => !stands) : undefined;
     throw lost ? lost.whyGone() : error;
   } finally {
     const end = (): Wait => (answered.resolve(), stopWatching?.());

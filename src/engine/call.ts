@@ -23,6 +23,7 @@ export class Call implements RunningCall {
   readonly budget: Budget;
   readonly reporter: Reporter;
   readonly inheritances: readonly Inheritance[];
+  readonly #stopWatching: (() => void)[] | undefined;
   #grants: readonly Grant[] = NO_GRANTS;
   #reliedAtStart: readonly Grant[] | undefined;
   #joins: Scope | undefined;
@@ -47,6 +48,7 @@ export class Call implements RunningCall {
     this.reporter = new Reporter(plan);
     const above = reliance.grants.length > 0 ? caller?.findCall()?.inheritances : undefined;
     this.inheritances = above ? Inheritance.extend(above) : NO_INHERITANCES;
+    this.#stopWatching = above && this.inheritances.slice(0, -1).map((each) => each.releaseOnRevocation(reliance));
   }
 
   get startedAt(): number {
@@ -99,12 +101,16 @@ export class Call implements RunningCall {
 
   relied(within?: Transaction): readonly Grant[] {
     let relied = this.#reliedInScope(within);
-    for (const each of this.inheritances) if (each.revoked.raised) relied = [...relied, ...each.lostOf(relied)];
+    for (const each of this.inheritances) {
+      const lost = each.lostOf(relied);
+      if (lost.length > 0) relied = [...relied, ...lost];
+    }
     return relied;
   }
 
   /** Before its caller hears the outcome. */
   endInheritance(outcome: Outcome<unknown>): void {
+    this.#stopWatching?.forEach((stop) => stop());
     const own = this.inheritances.at(-1);
     if (own && outcome.failed && this.#wasGivenUp()) own.revoke(this.reliedAtStart, this.plan.method, outcome.error);
     else own?.end();

@@ -107,6 +107,16 @@ export class Context {
     return this.findCall()?.relied(transaction) ?? NO_GRANTS;
   }
 
+  /** Calls the listener with each grant that code running here finds lost. Returns the function that stops listening. */
+  onLoss(listener: (lost: Grant) => void): () => void {
+    const { relied } = this;
+    const stops = [
+      ...relied.map((grant) => grant.lost.listen(() => listener(grant))),
+      ...(this.findCall()?.inheritances ?? []).map((each) => each.onRevoked(() => relied, listener)),
+    ];
+    return () => stops.forEach((stop) => stop());
+  }
+
   /** Why code that runs here, after the method's end, may make no statement and no call; if it may not. */
   refusal(): Error | undefined {
     return this.#refuse && this.ended.raised ? this.#refuse() : undefined;

@@ -1,5 +1,5 @@
 import { Grant } from '../locks/grant';
-import { NO_GRANTS } from '../locks/reliance';
+import { NO_GRANTS, type Reliance } from '../locks/reliance';
 import { Signal } from '../support/signal';
 import { holdBackReads } from './pending-commits';
 import { givenUpUnder } from './transaction/losses';
@@ -13,7 +13,8 @@ export const NO_INHERITANCES: readonly Inheritance[] = Object.freeze([]);
  */
 export class Inheritance {
   /** Raised with a lost grant inside each of them. */
-  readonly revoked = new Signal();
+  readonly #revoked = new Signal();
+  readonly #since = performance.now();
   #ended = false;
   #watched: WeakSet<Transaction> | undefined;
 
@@ -24,16 +25,30 @@ export class Inheritance {
 
   /** The lost grants for code that relies on these. */
   lostOf(relied: readonly Grant[]): readonly Grant[] {
-    if (!this.revoked.raised) return NO_GRANTS;
-    return (this.revoked.reason as Grant[]).filter(({ root }) => relied.some((grant) => grant.root === root));
+    if (!this.#revoked.raised) return NO_GRANTS;
+    return (this.#revoked.reason as Grant[]).filter(({ root }) => relied.some((grant) => grant.root === root));
   }
 
-  /** For a transaction that has work under these grants. One that is too far on to abort fails its last check. */
+  /** Calls the listener with each of those. Returns the function that stops listening. */
+  onRevoked(relied: () => readonly Grant[], listener: (lost: Grant) => void): () => void {
+    return this.#revoked.listen(() => this.lostOf(relied()).forEach(listener));
+  }
+
+  /** For a transaction with work under these grants. An older one is a caller's, and commits under that one's key. */
   abortOnRevocation(transaction: Transaction): void {
-    if (this.#watched?.has(transaction)) return;
+    if (transaction.startedAt <= this.#since || this.#watched?.has(transaction)) return;
     (this.#watched ??= new WeakSet()).add(transaction);
-    const abort = (): void => this.lostOf(transaction.relied).forEach((lost) => transaction.relyOn(lost));
-    transaction.grants.onClosed(this.revoked.listen(abort));
+    const abort = (lost: Grant): void => transaction.relyOn(lost);
+    transaction.grants.onClosed(this.onRevoked(() => transaction.relied, abort));
+  }
+
+  /** A child that can store nothing more must not keep the key. */
+  releaseOnRevocation(reliance: Reliance): () => void {
+    const replace = (lost: Grant): void => {
+      reliance.add([lost]);
+      void reliance.drop(({ root, stands }) => stands && root === lost.root);
+    };
+    return this.onRevoked(() => reliance.grants, replace);
   }
 
   /** The call has ended by itself. */
@@ -47,9 +62,7 @@ export class Inheritance {
       const answered = root.commitsAnswered();
       if (answered) void answered.then(holdBackReads(root));
     }
-    // A grant that has really gone stops them already.
-    if (relied.every(({ stands }) => stands))
-      this.revoked.raise(relied.map((grant) => lostInside(grant, method, cause)));
+    this.#revoked.raise(relied.filter(({ stands }) => stands).map((grant) => lostInside(grant, method, cause)));
   }
 }
 

@@ -1,4 +1,5 @@
 // A caller that has been answered goes on under its keys, while a COMMIT of the call that it made may still land.
+import type { Snapshot } from '../contracts/host';
 import { StaleSnapshotError } from '../errors';
 import type { Grant } from '../locks/grant';
 import { ROLLBACK_MS } from '../support/limits';
@@ -30,14 +31,20 @@ class PendingCommits {
     );
   }
 
-  /** A guard or an insert does not wait, and may take the snapshot. An older transaction sees no child's work anyway. */
+  /** Whether a snapshot of that moment may miss one. An earlier snapshot shows no child's work anyway. */
+  hides(snapshotAt: number): boolean {
+    return snapshotAt > this.#since && snapshotAt < (this.any ? Infinity : this.#until);
+  }
+
+  /** A guard or an insert does not wait, and may take the snapshot. */
   #refuseOlderSnapshot(grant: Grant, scope: Scope | undefined): Wait {
     if (!scope?.live) return undefined;
-    const { startedAt, snapshotAt, control } = scope.transaction;
-    if (startedAt < this.#since || snapshotAt >= this.#until) return undefined;
-    return scope
-      .exclusive(() => control.keepsSnapshot())
-      .then((keeps) => keeps && Promise.reject(mayMissCommit(grant)));
+    const { snapshotAt, touchedAt, control } = scope.transaction;
+    if (!this.hides(snapshotAt) && !this.hides(touchedAt)) return undefined;
+    return refuseIf(
+      scope.exclusive(() => control.keepsSnapshot()),
+      grant,
+    );
   }
 }
 
@@ -63,9 +70,19 @@ export function awaitPendingCommits(grants: readonly Grant[], scope: Scope | und
   return admitted;
 }
 
+/** For a read in a transaction that the library has no charge of. */
+export function refuseSnapshotInDoubt(grants: readonly Grant[], snapshot: Snapshot): Promise<void> | undefined {
+  const grant = grants.find(({ root }) => pending.get(root)?.hides(snapshot.snapshotAt));
+  return grant && refuseIf(snapshot.keepsSnapshot(), grant);
+}
+
 /** For a statement that cannot wait. */
 export function refusePendingCommits(grant: Grant, reads: () => boolean): void {
   if (pending.get(grant.root)?.any && reads()) throw mayMissCommit(grant);
+}
+
+async function refuseIf(keepsSnapshot: Promise<boolean>, grant: Grant): Promise<void> {
+  if (await keepsSnapshot) throw mayMissCommit(grant);
 }
 
 function mayMissCommit({ key }: Grant): StaleSnapshotError {

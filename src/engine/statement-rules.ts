@@ -9,7 +9,7 @@ import { both, ignore, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import type { Context, RunningCall } from './context';
 import { warnOfOneProcess } from './holds';
-import { awaitPendingCommits, refusePendingCommits } from './pending-commits';
+import { awaitPendingCommits, refusePendingCommits, refuseSnapshotInDoubt } from './pending-commits';
 import type { Scope } from './transaction/scope';
 
 /** Waits or throws while earlier work under a grant is not visible to a read in the scope, or in none. */
@@ -84,7 +84,7 @@ export function admitForeignRead(
       isSameDatabase(grant.database, database) &&
       !takerOf(grant, context)?.plan.settings.allowStaleSnapshot,
   );
-  if (!younger) return undefined;
+  if (!younger) return refuseSnapshotInDoubt(grants, snapshot);
   const { key } = younger;
   const message =
     `${takerOf(younger, context)?.plan.method} reads in a transaction whose snapshot is older than its lock on ` +
@@ -105,8 +105,10 @@ export function admitStatement(
 ): Wait {
   const { transaction, grants } = scope;
   const { database, control, snapshotAt } = transaction;
-  const foreign = context.reliedWithin(transaction).filter((grant) => !grants.outlastedBy(grant));
-  if (foreign.length === 0) return undefined;
+  const relied = context.reliedWithin(transaction);
+  const foreign = relied.filter((grant) => !grants.outlastedBy(grant));
+  // The check will refuse it, so the transaction has no reason to rely on a grant that has gone.
+  if (foreign.length === 0 || !relied.every(({ stands }) => stands)) return undefined;
   for (const grant of writes() ? foreign : []) {
     // A key of another database lasts until the outermost transaction there ends.
     if (inside && !isSameDatabase(grant.database, database)) continue;

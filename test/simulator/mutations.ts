@@ -83,7 +83,7 @@ export const MUTATIONS: Mutation[] = [
   ]),
   shownBy('lost update', 'reads-behind-unanswered-commit', 2297, [INVARIANT, 'holdBackReads(grant)', '() => {}']),
   shownBy('lost update', 'reads-behind-given-up-call', 197, [INHERITANCE, '.then(holdBackReads(root))']),
-  shownBy('lost update', 'revoked-inheritance', 1397, [INHERITANCE, 'relied.every(({ stands }) => stands)', 'false']),
+  shownBy('lost update', 'revoked-inheritance', 1397, [INHERITANCE, 'relied.filter(({ stands }) => stands)', '[]']),
   without('lost-on-abort', 40, ['engine/transaction/transaction.ts', 'this.grants.loseAll(reason);']),
   without('guard-savepoint', 613, ['sql/postgres-begin.ts', 'take, statements.PROTECT]', 'take]']),
   without('read-barrier', 252, [RULES, 'barriers.set(grant, barrier);']),

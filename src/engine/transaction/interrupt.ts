@@ -18,7 +18,10 @@ export async function interrupt(connection: Connection, keepSession = false): Pr
  * early, or hit a statement ahead of it, so it is repeated for a lease. Returns the function to call when the write has
  * ended. Wait for what that returns, or the connection's next statement could be hit.
  */
-export function interruptOnLoss(grants: readonly Grant[], send: () => Promise<unknown>): () => Wait {
+export function interruptOnLoss(
+  onLoss: (listener: (lost: Grant) => void) => () => void,
+  send: () => Promise<unknown>,
+): () => Wait {
   let ended = false;
   let sent: Wait;
   let timer: Timer | undefined;
@@ -27,11 +30,11 @@ export function interruptOnLoss(grants: readonly Grant[], send: () => Promise<un
       if (!ended && performance.now() < deadline) timer = new Timer(ASK_AGAIN_MS, () => repeatUntil(deadline), false);
     });
   };
-  const stops = grants.map(({ lost, leaseMs }) => lost.listen(() => sent ?? repeatUntil(performance.now() + leaseMs)));
+  const stop = onLoss(({ leaseMs }) => void (sent ?? repeatUntil(performance.now() + leaseMs)));
   return () => {
     ended = true;
     timer?.clear();
-    for (const stop of stops) stop();
+    stop();
     return sent;
   };
 }

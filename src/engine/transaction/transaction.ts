@@ -101,6 +101,10 @@ export class Transaction implements SessionUser {
     return this.#touchedAt < Infinity;
   }
 
+  get touchedAt(): number {
+    return this.#touchedAt;
+  }
+
   /** Also in vain. Its session may have other guards, which it kept from an earlier transaction. */
   get askedForGuards(): boolean {
     return this.#askedForGuard || this.grants.owned.some(({ guard }) => guard === this.session);

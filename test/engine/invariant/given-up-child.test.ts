@@ -1,10 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { afterRollback, current, withLockedTransaction, withTransaction, type Propagation } from 'locked-transactional';
+import type { EntityManager } from 'typeorm';
+import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, SERVERS } from '../../support/race';
 import { uniqueKey, type Stack } from '../../support/stack';
-import { onOwnConnection } from './support/own-connection';
+import { dataSourceOf, onOwnConnection } from './support/own-connection';
 
 type Work = (key: string, pause: () => Promise<void>) => Promise<unknown>;
 
@@ -59,6 +61,36 @@ describeRaces(TITLE, { dialects: SERVERS, redis: false }, (stack) => {
     expect(await withFallback(stack, work)).to.deep.equal(REFUSED);
   });
 
+  it('stops its child that was waiting for a key, also if it has a key of its own', async () => {
+    const [key, other] = [await newCounter(stack), uniqueKey()];
+    const busy = new Barrier();
+    const holder = withLockedTransaction(other, busy.pass);
+    await busy.reached;
+    let late!: Promise<string>;
+    const method = () => {
+      late = answerTo(withLockedTransaction({ key: other, ...NEW }, () => stack.rows.update(key, 10)));
+      return Promise.all([late, sleep(20_000, 0, { signal: current()!.signal })]);
+    };
+    await withLockedTransaction(key, async () => {
+      await answerTo(withLockedTransaction({ key: uniqueKey(), ...NEW, timeoutMs: 200 }, method));
+      busy.open();
+      await Promise.all([holder, late]);
+    });
+    expect([await late, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
+  });
+
+  it('aborts the signal of its child, which no longer keeps the key', async () => {
+    const key = uniqueKey();
+    const slow = new Barrier();
+    let signal!: AbortSignal;
+    const hang = () => child('NOT_SUPPORTED', () => ((signal = current()!.signal), slow.pass()));
+    await withLockedTransaction(key, () => answerTo(withTransaction({ ...NEW, timeoutMs: 50 }, hang)));
+    const rival = await answerTo(withLockedTransaction({ key, waitMs: 2000 }, async () => {}));
+    const { aborted } = signal;
+    slow.open();
+    expect([aborted, rival]).to.deep.equal([true, 'done']);
+  });
+
   it('stores an audit row in afterRollback', async () => {
     const audit = uniqueKey();
     await withFallback(stack, (_, pause) => (afterRollback(() => stack.rows.insert(audit, 7)), pause()));
@@ -67,10 +99,10 @@ describeRaces(TITLE, { dialects: SERVERS, redis: false }, (stack) => {
 });
 
 describeRaces(TITLE, { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
-  const sellByHand: Work = (key, pause) =>
+  const sellByHand = (key: string, pause: () => Promise<void>, under = uniqueKey()) =>
     onOwnConnection(stack, async (runner) => {
       await runner.startTransaction('READ COMMITTED');
-      await withLockedTransaction({ key: uniqueKey(), transaction: runner }, () => stack.rows.update(key, 10));
+      await withLockedTransaction({ key: under, transaction: runner }, () => stack.rows.update(key, 10));
       await pause().then(() => runner.commitTransaction());
     });
 
@@ -78,7 +110,56 @@ describeRaces(TITLE, { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack
     expect(await withFallback(stack, sellByHand)).to.deep.equal(REFUSED);
   });
 
-  it('does the same if it has taken the key itself', async () => {
+  it('cancels its write that waits for a row on its own runner', async () => {
+    const key = await newCounter(stack);
+    const blocker = await openSession(stack.options.dialect, stack.options.url!);
+    await blocker.run('BEGIN', `SELECT id FROM counter WHERE id = '${key}' FOR UPDATE`);
+    let late!: Promise<string>;
+    const write = () => onOwnConnection(stack, (own) => own.query(`UPDATE counter SET value = 10 WHERE id = '${key}'`));
+    await withLockedTransaction(key, async () => {
+      await answerTo(withTransaction({ ...NEW, timeoutMs: 200 }, () => (late = answerTo(write()))));
+      await late;
+    }).finally(() => blocker.close());
+    expect(await late).to.equal('LockLostError');
+  });
+
+  it("is refused a write through its caller's manager, and that caller commits", async () => {
+    const key = await newCounter(stack);
+    const slow = new Barrier();
+    const caller = async (manager: EntityManager) => {
+      let late!: Promise<string>;
+      const write = () => slow.pass().then(() => manager.query(`UPDATE counter SET value = 10 WHERE id = '${key}'`));
+      await answerTo(withTransaction({ ...NEW, timeoutMs: 50 }, () => (late = answerTo(write()))));
+      slow.open();
+      return late.finally(() => increment(stack, key));
+    };
+    const late = await withLockedTransaction(key, () =>
+      withTransaction(NEW, () => dataSourceOf(stack).transaction(caller)),
+    );
+    expect([late, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 1]);
+  });
+
+  it('rolls back a transaction begun by hand that has re-entered the key of a parent that has ended', async () => {
+    const key = await newCounter(stack);
+    const [ended, slow] = [new Barrier(), new Barrier()];
+    let outliving!: Promise<string>;
+    const afterParent = async () => {
+      let late!: Promise<string>;
+      await ended.pass();
+      await answerTo(withTransaction({ timeoutMs: 200 }, () => (late = answerTo(sellByHand(key, slow.pass, key)))));
+      await increment(stack, key);
+      slow.open();
+      return late;
+    };
+    await withLockedTransaction(
+      key,
+      () => ((outliving = withTransaction({ propagation: 'NOT_SUPPORTED' }, afterParent)), ended.reached),
+    );
+    ended.open();
+    expect([endOf(await outliving), await stack.rows.read(key)]).to.deep.equal(REFUSED);
+  });
+
+  it('rolls back such a transaction if it has taken the key itself', async () => {
     const key = await newCounter(stack);
     const slow = new Barrier();
     let late!: Promise<string>;
