@@ -1,6 +1,5 @@
 import type { Completion, Connection, Mark, TransactionLink } from '../contracts/connection';
 import { PropagationError } from '../errors';
-import type { Grant } from '../locks/grant';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
@@ -16,7 +15,6 @@ const COMMITTED = 'This statement was made for a transaction that has committed.
 
 const never = (): boolean => false;
 const always = (): boolean => true;
-const mayHoldBackReads = (grant: Grant): boolean => isNested(grant) || hadPendingCommit(grant);
 
 /** What every statement of a transaction passes, one at a time. It is the transaction as its adapter sees it. */
 export class Gate implements TransactionLink {
@@ -76,7 +74,7 @@ export class Gate implements TransactionLink {
       if (!scope.live) return afterEnd(scope, outside);
       const admitted = context && this.#admit(context, scope, own !== undefined, writes, reads);
       if (!admitted) return queue();
-      return context.relied.some(hadPendingCommit) ? aheadOfCommit(scope, admitted, queue) : admitted.then(queue);
+      return hadPendingCommit(context) ? aheadOfCommit(scope, admitted, queue) : admitted.then(queue);
     });
   }
 
@@ -188,7 +186,8 @@ export class Gate implements TransactionLink {
   #admit(context: Context, scope: Scope, inside: boolean, writes: () => boolean, reads?: () => boolean): Wait {
     const relied = context.reliedWithin(scope.transaction);
     const foreign = relied !== scope.grants.reliedAtStart;
-    if (!foreign && relied === scope.grants.initial && !relied.some(mayHoldBackReads)) return undefined;
+    if (!foreign && relied === scope.grants.initial && !relied.some(isNested) && !hadPendingCommit(context))
+      return undefined;
     reads ??= () => !writes();
     const admitted = foreign ? admitStatement(context, scope, inside, writes, reads) : undefined;
     const fresh = (): Wait => awaitFreshness(context, scope.transaction.database, scope, reads);

@@ -2,25 +2,32 @@
 import type { Snapshot } from '../contracts/host';
 import { StaleSnapshotError } from '../errors';
 import type { Grant } from '../locks/grant';
+import { NO_GRANTS } from '../locks/reliance';
 import { ROLLBACK_MS } from '../support/limits';
 import { both, settlesWithin, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { WaitGroup } from '../support/wait-group';
 import type { Scope } from './transaction/scope';
 
-/** Those under one key, from the first until the latest. */
+/** The code that reads. */
+interface Reader {
+  readonly relied: readonly Grant[];
+}
+
+/** Those under one grant, past and present. */
 class PendingCommits {
   readonly #commits = new WaitGroup();
-  readonly #since = performance.now();
-  #until = 0;
+  readonly #periods: { readonly since: number; until: number }[] = [];
 
   get any(): boolean {
     return this.#commits.count > 0;
   }
 
   add(): () => void {
+    const period = { since: performance.now(), until: Infinity };
+    this.#periods.push(period);
     this.#commits.add();
-    return () => ((this.#until = performance.now()), this.#commits.done());
+    return () => ((period.until = performance.now()), this.#commits.done());
   }
 
   /** The wait has a limit, since a COMMIT may be waiting for a row of the reader's own transaction. */
@@ -33,7 +40,7 @@ class PendingCommits {
 
   /** Whether a snapshot of that moment may miss one. An earlier snapshot shows no child's work anyway. */
   hides(snapshotAt: number): boolean {
-    return snapshotAt > this.#since && snapshotAt < (this.any ? Infinity : this.#until);
+    return this.#periods.some(({ since, until }) => since < snapshotAt && snapshotAt < until);
   }
 
   /** A guard or an insert does not wait, and may take the snapshot. */
@@ -41,31 +48,37 @@ class PendingCommits {
     if (!scope?.live) return undefined;
     const { snapshotAt, touchedAt, control } = scope.transaction;
     if (!this.hides(snapshotAt) && !this.hides(touchedAt)) return undefined;
-    return refuseIf(
-      scope.exclusive(() => control.keepsSnapshot()),
-      grant,
-    );
+    const keepsSnapshot = scope.exclusive(() => control.keepsSnapshot());
+    return refuseIf(keepsSnapshot, grant);
   }
 }
 
-const pending = new WeakMap<Grant, PendingCommits>();
+/** By the grant that keeps other call chains out, until that ends. It is nearly always empty. */
+const pending = new Map<Grant, PendingCommits>();
 
 /** Holds back reads under the grant, as the key holds back its next holder. Returns the function that lets them go. */
 export function holdBackReads({ root }: Grant): () => void {
-  const commits = pending.get(root) ?? new PendingCommits();
-  pending.set(root, commits);
+  let commits = pending.get(root);
+  if (!commits) {
+    pending.set(root, (commits = new PendingCommits()));
+    root.ended.listen(() => pending.delete(root));
+  }
   return commits.add();
 }
 
-export function hadPendingCommit({ root }: Grant): boolean {
-  return pending.has(root);
+/** Among all its grants, also the many that earlier calls may have brought into its transaction. */
+function grantsInDoubt(reader: Reader): readonly Grant[] {
+  return pending.size === 0 ? NO_GRANTS : reader.relied.filter(({ root }) => pending.has(root));
 }
 
-export function awaitPendingCommits(grants: readonly Grant[], scope: Scope | undefined, reads: () => boolean): Wait {
+export function hadPendingCommit(reader: Reader): boolean {
+  return grantsInDoubt(reader).length > 0;
+}
+
+export function awaitPendingCommits(reader: Reader, scope: Scope | undefined, reads: () => boolean): Wait {
   let admitted: Wait;
-  for (const grant of grants) {
-    const commits = pending.get(grant.root);
-    if (commits && reads()) admitted = both(admitted, commits.admitRead(grant, scope));
+  for (const grant of grantsInDoubt(reader)) {
+    if (reads()) admitted = both(admitted, pending.get(grant.root)?.admitRead(grant, scope));
   }
   return admitted;
 }
@@ -77,8 +90,9 @@ export function refuseSnapshotInDoubt(grants: readonly Grant[], snapshot: Snapsh
 }
 
 /** For a statement that cannot wait. */
-export function refusePendingCommits(grant: Grant, reads: () => boolean): void {
-  if (pending.get(grant.root)?.any && reads()) throw mayMissCommit(grant);
+export function refusePendingCommits(reader: Reader, reads: () => boolean): void {
+  const grant = grantsInDoubt(reader).find(({ root }) => pending.get(root)?.any);
+  if (grant && reads()) throw mayMissCommit(grant);
 }
 
 async function refuseIf(keepsSnapshot: Promise<boolean>, grant: Grant): Promise<void> {

@@ -39,7 +39,7 @@ export function awaitFreshness(
   reads: () => boolean,
 ): Wait {
   const relied = context.reliedWithin(scope?.transaction);
-  let fresh = awaitPendingCommits(relied, scope, reads);
+  let fresh = awaitPendingCommits(context, scope, reads);
   for (const { transaction } of relied.length > 0 ? context.suspended() : []) {
     if (transaction !== scope?.transaction) fresh = both(fresh, transaction.session.commitUnderWay());
   }
@@ -125,11 +125,11 @@ export function admitStatement(
 export function admitAtOnce(context: Context, scope: Scope, reads: () => boolean): void {
   const { transaction, grants } = scope;
   const isInside = context.scopeIn(transaction) !== undefined;
+  refusePendingCommits(context, reads);
   for (const grant of context.reliedWithin(transaction)) {
     const isElsewhere = isInside && !isSameDatabase(grant.database, transaction.database);
     if (!grants.outlastedBy(grant) && !isElsewhere)
       throw outlastingWrite(takerOf(grant, context) as RunningCall, grant.key);
-    refusePendingCommits(grant, reads);
     const fresh = passBarriers(grant, transaction.database, scope, reads);
     if (!fresh) continue;
     fresh.catch(ignore);

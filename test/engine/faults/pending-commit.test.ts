@@ -35,6 +35,10 @@ const CASES: Record<string, [typeof inJob, (key: string, sell: Work) => Promise<
     (key, work) => inJob(key, () => withTransaction({ isolation: 'REPEATABLE READ' }, work)),
     (_, sell) => withTransaction({ ...NEW, ...SHORT }, sell),
   ],
+  'a child has run out of time, under a key that an earlier call brought into the transaction': [
+    (key, work) => withTransaction(() => inTransaction(key, async () => {}).then(work)),
+    (_, sell) => withTransaction({ ...NEW, ...SHORT }, sell),
+  ],
   'a lock on another key has run out of time': [
     inJob,
     (_, sell) => withLock({ key: uniqueKey(), ...SHORT }, () => withTransaction(sell)),
