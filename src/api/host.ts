@@ -6,7 +6,7 @@ import { BUILT_IN_SETTINGS, type Configuration } from '../engine/configuration';
 import { Context } from '../engine/context';
 import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
 import { awaitSpareConnection } from '../engine/spare-connection';
-import { admitForeignRead, admitForeignWrite } from '../engine/statement-rules';
+import { admitForeignRead, admitForeignWrite, watchKeys } from '../engine/statement-rules';
 import { detach } from '../engine/storage';
 import type { Scope } from '../engine/transaction/scope';
 import { start } from '../support/promises';
@@ -62,6 +62,7 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       const context = Context.current();
       return context && admitForeignRead(context, context.relied, configuration.database, snapshot);
     },
+    watchKeys: () => watchKeys(Context.current()),
     deferHooks: () => new DeferredHooks(resource, (error) => hookReporter('a subscriber', configuration.name)(error)),
     runListeners,
     isInListener: () => Context.current()?.awaitedBy().some(({ database }) => database.resource === resource) ?? false,

@@ -32,6 +32,11 @@ export interface DatabaseHost {
   foreignWrite(transaction: ForeignTransaction): void;
   /** Reports a read in such a transaction. Rejects if it could miss what a lock's last holder wrote. */
   foreignRead(snapshot: Snapshot): Promise<void> | undefined;
+  /**
+   * Call it as such a transaction begins. It may outlast a method that was given up on, so ask the result before each
+   * statement but a rollback. That returns the error to refuse it with, once a key of that method has been lost.
+   */
+  watchKeys?(): (() => Error | undefined) | undefined;
   /** A place for the hooks of a transaction that the ORM runs by itself. */
   deferHooks?(): OrmHooks;
   /** Runs code that a transaction waits for outside any call, such as the ORM's listeners. */

@@ -119,8 +119,9 @@ export class Call implements RunningCall {
   /** Its method may have ended since, and left children behind that it was awaiting. */
   #wasGivenUp(): boolean {
     if (!this.#context) return false;
-    const wasAborted = this.ownScope?.transaction.aborted.raised ?? false;
-    return !this.#context.ended.raised || wasAborted || this.reliedAtStart.some(({ lost }) => lost.raised);
+    const own = this.ownScope?.transaction;
+    const wasCut = own !== undefined && (own.aborted.raised || own.endedBy === 'connection');
+    return !this.#context.ended.raised || wasCut || this.reliedAtStart.some(({ lost }) => lost.raised);
   }
 
   #reliedInScope(within: Transaction | undefined): readonly Grant[] {

@@ -7,7 +7,7 @@ import { isSameDatabase } from '../locks/guard';
 import { leaseLost } from '../locks/renewed-lease';
 import { both, ignore, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
-import type { Context, RunningCall } from './context';
+import { Context, type RunningCall } from './context';
 import { warnOfOneProcess } from './holds';
 import { awaitPendingCommits, refusePendingCommits, refuseSnapshotInDoubt } from './pending-commits';
 import type { Scope } from './transaction/scope';
@@ -69,6 +69,20 @@ export function admitForeignWrite(context: Context, grant: Grant, transaction: F
     throw outlastingWrite(call, grant.key);
   }
   call.noteWriteIn(transaction);
+}
+
+/** See `DatabaseHost.watchKeys`. */
+export function watchKeys(context: Context | undefined): (() => Error | undefined) | undefined {
+  const call = context?.findCall();
+  if (!call || call.relied().length === 0) return undefined;
+  const [relied, { inheritances }] = [call.relied(), call];
+  return () => {
+    // Code that still relies on a lost grant is refused by the usual check.
+    if (Context.current()?.relied.some(({ stands }) => !stands)) return undefined;
+    return [...relied, ...inheritances.flatMap((each) => each.lostOf(relied))]
+      .find(({ lost }) => lost.raised)
+      ?.whyGone();
+  };
 }
 
 /** A read in a transaction that does not keep the grants, and whose snapshot may be older than one of them. */

@@ -26,6 +26,7 @@ import { answeredWithRollback, effectsOf } from './statements';
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
   /** Under a lock. */
   wrote: boolean;
+  lostKey: (() => Error | undefined) | undefined;
 };
 
 interface OwnClient extends Pick<Stoppable, 'session' | 'close'> {
@@ -57,7 +58,8 @@ export class OwnConnection {
   /** `endOfStream` is for a `send` that resolves before the statement has ended. */
   query<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
-    const refusal = host && refusalOf(sql, host);
+    const lost = this.#begun?.lostKey?.();
+    const refusal = lost && !isRollback(sql) ? lost : host && refusalOf(sql, host);
     if (refusal) return Promise.reject(refusal);
     const begun = this.#begun;
     const answer = this.#sendInTurn(sql, send, endOfStream);
@@ -161,7 +163,15 @@ export class OwnConnection {
   }
 
   #begin(startedAt: number, snapshotAt: number): void {
-    this.#begun = { startedAt, snapshotAt, open: true, wrote: false, keepsSnapshot: () => this.#keepsSnapshot() };
+    const lostKey = this.hosts.last?.watchKeys?.();
+    this.#begun = {
+      startedAt,
+      snapshotAt,
+      open: true,
+      wrote: false,
+      lostKey,
+      keepsSnapshot: () => this.#keepsSnapshot(),
+    };
   }
 
   #send<T>(sql: string, send: () => Promise<T>): Promise<T> {

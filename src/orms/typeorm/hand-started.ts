@@ -2,7 +2,7 @@ import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
-import { boundaryIn, isRead, runsRoutine } from '../../sql/statement-text';
+import { boundaryIn, isRead, isRollback, runsRoutine } from '../../sql/statement-text';
 import { start } from '../../support/promises';
 import { writesIn, type Driver } from './driver';
 import { onNextUse } from './driver-connection';
@@ -35,6 +35,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
     public isolation: Isolation | undefined,
     /** Begun with SQL, unknown to TypeORM. */
     readonly raw: boolean,
+    private readonly lostKey: (() => Error | undefined) | undefined,
   ) {
     started.set(runner, this);
     this.inheritOpenTransaction();
@@ -71,6 +72,8 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
   admit(sql: string, host: DatabaseHost | undefined, opens: boolean): Promise<void> | undefined {
     if (this.isOpening(sql)) return void (this.#beginSent ||= !sql.startsWith('SET'));
+    const lost = this.implicit ? undefined : this.lostKey?.();
+    if (lost && !isRollback(sql)) return Promise.reject(lost);
     // A subscriber's statement may come before BEGIN.
     if (!opens && (this.raw || this.#beginSent || this.runner.transactionDepth > 0)) this.noteStatement();
     if (!host?.isUnderLock()) return undefined;

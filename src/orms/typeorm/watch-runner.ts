@@ -21,7 +21,13 @@ export function watchRunner(runner: Runner, source: Source): void {
   const noteStart = (isolation: Isolation | undefined, raw: boolean): HandStarted => {
     if (!hooks) watchEndings(runner);
     hooks ??= new RunnerHooks(runner, source);
-    const transaction = new HandStarted(runner, source.driver, isolation ?? nextIsolation, raw);
+    const transaction = new HandStarted(
+      runner,
+      source.driver,
+      isolation ?? nextIsolation,
+      raw,
+      source.host()?.watchKeys?.(),
+    );
     nextIsolation = undefined;
     return transaction;
   };

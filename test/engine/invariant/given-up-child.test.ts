@@ -1,12 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { afterRollback, current, withLockedTransaction, withTransaction, type Propagation } from 'locked-transactional';
+import {
+  afterRollback,
+  current,
+  withLock,
+  withLockedTransaction,
+  withTransaction,
+  type Propagation,
+} from 'locked-transactional';
 import type { EntityManager } from 'typeorm';
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier, describeRaces, increment, newCounter, SERVERS } from '../../support/race';
 import { uniqueKey, type Stack } from '../../support/stack';
-import { dataSourceOf, onOwnConnection } from './support/own-connection';
+import { dataSourceOf, onOwnConnection, type Own } from './support/own-connection';
 
 type Work = (key: string, pause: () => Promise<void>) => Promise<unknown>;
 
@@ -16,6 +23,7 @@ const REFUSED = ['refused', 1];
 
 /** Which of the two it gets depends on how far it had come when the time was up. */
 const endOf = (answer: string) => answer.replace(/^(LockLost|TransactionEnded)Error$/, 'refused');
+const obeySignal = () => sleep(20_000, 0, { signal: current()!.signal });
 const child = (propagation: Propagation, work: () => Promise<unknown>) => withTransaction({ propagation }, work);
 
 /** Runs the work in such a child, and then the parent's own sale. The work goes on after that. */
@@ -46,8 +54,7 @@ describeRaces(TITLE, { dialects: SERVERS, redis: false }, (stack) => {
     });
 
     it(`stops its ${propagation} child even if its own method obeys the signal, and ends at once`, async () => {
-      const obey = () => sleep(20_000, 0, { signal: current()!.signal });
-      expect(await withFallback(stack, sell, obey)).to.deep.equal(REFUSED);
+      expect(await withFallback(stack, sell, obeySignal)).to.deep.equal(REFUSED);
     });
   }
 
@@ -69,7 +76,7 @@ describeRaces(TITLE, { dialects: SERVERS, redis: false }, (stack) => {
     let late!: Promise<string>;
     const method = () => {
       late = answerTo(withLockedTransaction({ key: other, ...NEW }, () => stack.rows.update(key, 10)));
-      return Promise.all([late, sleep(20_000, 0, { signal: current()!.signal })]);
+      return Promise.all([late, obeySignal()]);
     };
     await withLockedTransaction(key, async () => {
       await answerTo(withLockedTransaction({ key: uniqueKey(), ...NEW, timeoutMs: 200 }, method));
@@ -108,6 +115,16 @@ describeRaces(TITLE, { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack
 
   it('rolls back a transaction that it began by hand and passed to a call', async () => {
     expect(await withFallback(stack, sellByHand)).to.deep.equal(REFUSED);
+  });
+
+  it('is refused the COMMIT of a runner that no call has joined, although its method has ended', async () => {
+    const sell: Work = (key, pause) =>
+      onOwnConnection(stack, async (runner) => {
+        await runner.startTransaction();
+        await pause().then(() => runner.query(`UPDATE counter SET value = 10 WHERE id = '${key}'`));
+        await runner.commitTransaction();
+      });
+    expect(await withFallback(stack, sell, obeySignal)).to.deep.equal(REFUSED);
   });
 
   it('cancels its write that waits for a row on its own runner', async () => {
@@ -169,3 +186,54 @@ describeRaces(TITLE, { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack
     expect([endOf(await late), await stack.rows.read(key)]).to.deep.equal(REFUSED);
   });
 });
+
+for (const orm of ['typeorm', 'pg']) {
+  describeRaces(
+    'a transaction that outlasts a method which has timed out',
+    { dialects: SERVERS, orm, redis: false },
+    (stack) => {
+      it('cannot commit, although that method has ended', async () => {
+        const key = await newCounter(stack);
+        const slow = new Barrier();
+        let late!: Promise<string>;
+        const sell = async (own: Own) => {
+          await own.query('BEGIN');
+          await slow.pass();
+          await own.query(`UPDATE counter SET value = 10 WHERE id = '${key}'`);
+          await own.query('COMMIT');
+        };
+        const method = () => Promise.all([(late = answerTo(onOwnConnection(stack, sell))), obeySignal()]);
+        await answerTo(withLock({ key, guard: true, timeoutMs: 200 }, method));
+        await withLockedTransaction(key, () => increment(stack, key));
+        slow.open();
+        expect([await late, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 1]);
+      });
+    },
+  );
+}
+
+describeRaces(
+  "a child whose connection breaks under its parent's key",
+  { dialects: ['postgres'], redis: false },
+  (stack) => {
+    it('stops its own child', async () => {
+      const key = await newCounter(stack);
+      const slow = new Barrier();
+      let late!: Promise<string>;
+      const method = async () => {
+        late = answerTo(child('REQUIRES_NEW', () => slow.pass().then(() => stack.rows.update(key, 10))));
+        await Promise.all([
+          late,
+          slow.reached.then(() => stack.query('SELECT pg_terminate_backend(pg_backend_pid())')),
+        ]);
+      };
+      await withLockedTransaction(key, async () => {
+        await answerTo(withTransaction(NEW, method));
+        await withTransaction(NEW, () => increment(stack, key));
+        slow.open();
+        await late;
+      });
+      expect([endOf(await late), await stack.rows.read(key)]).to.deep.equal(REFUSED);
+    });
+  },
+);
