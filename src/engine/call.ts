@@ -10,7 +10,7 @@ import type { Outcome, Wait } from '../support/promises';
 import type { Semaphore } from '../support/semaphore';
 import { Context, type RunningCall } from './context';
 import { startMinimumHolds } from './holds';
-import { Inheritance, NO_INHERITANCES } from './inheritance';
+import { Inheritance, NO_INHERITANCES, withRevoked } from './inheritance';
 import { refuseLaterWork } from './lazy/returned-values';
 import { selfWaitMs, type CallPlan } from './plan';
 import { Reporter } from './reporter';
@@ -100,12 +100,7 @@ export class Call implements RunningCall {
   }
 
   relied(within?: Transaction): readonly Grant[] {
-    let relied = this.#reliedInScope(within);
-    for (const each of this.inheritances) {
-      const lost = each.lostOf(relied);
-      if (lost.length > 0) relied = [...relied, ...lost];
-    }
-    return relied;
+    return withRevoked(this.#reliedInScope(within), this.inheritances);
   }
 
   /** Before its caller hears the outcome. */

@@ -66,6 +66,16 @@ export class Inheritance {
   }
 }
 
+/** The grants, and after them the lost ones that a revocation has put inside them. */
+export function withRevoked(relied: readonly Grant[], inheritances: readonly Inheritance[]): readonly Grant[] {
+  let grants = relied;
+  for (const each of inheritances) {
+    const lost = each.lostOf(relied);
+    if (lost.length > 0) grants = [...grants, ...lost];
+  }
+  return grants;
+}
+
 function lostInside(parent: Grant, method: string, cause: unknown): Grant {
   const { key, space, leaseMs, database, mode } = parent;
   const grant = new Grant({ key, space, parent, vacate: () => undefined }, { method, leaseMs, database }, mode, {});

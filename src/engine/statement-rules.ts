@@ -9,6 +9,7 @@ import { both, ignore, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { Context, type RunningCall } from './context';
 import { warnOfOneProcess } from './holds';
+import { withRevoked } from './inheritance';
 import { awaitPendingCommits, refusePendingCommits, refuseSnapshotInDoubt } from './pending-commits';
 import type { Scope } from './transaction/scope';
 
@@ -74,12 +75,14 @@ export function admitForeignWrite(context: Context, grant: Grant, transaction: F
 /** See `DatabaseHost.watchKeys`. */
 export function watchKeys(context: Context | undefined): (() => Error | undefined) | undefined {
   const call = context?.findCall();
-  if (!call || call.relied().length === 0) return undefined;
-  const [relied, { inheritances }] = [call.relied(), call];
+  if (!call) return undefined;
+  const relied = call.relied();
+  if (relied.length === 0) return undefined;
+  const { inheritances } = call;
   return () => {
     // Code that still relies on a lost grant is refused by the usual check.
     if (Context.current()?.relied.some(({ stands }) => !stands)) return undefined;
-    return [...relied, ...inheritances.flatMap((each) => each.lostOf(relied))]
+    return withRevoked(relied, inheritances)
       .find(({ lost }) => lost.raised)
       ?.whyGone();
   };
