@@ -6,7 +6,7 @@ import { BUILT_IN_SETTINGS, type Configuration } from '../engine/configuration';
 import { Context } from '../engine/context';
 import { internalPlan, STANDARD_RULES, type CallPlan } from '../engine/plan';
 import { awaitSpareConnection } from '../engine/spare-connection';
-import { admitForeignRead, admitForeignWrite, watchKeys } from '../engine/statement-rules';
+import { admitForeignRead, admitForeignWrite, noteForeignRead, watchKeys } from '../engine/statement-rules';
 import { detach } from '../engine/storage';
 import type { Scope } from '../engine/transaction/scope';
 import { start } from '../support/promises';
@@ -58,8 +58,9 @@ export function hostFor(configuration: Configuration): DatabaseHost {
       const context = Context.current();
       if (context) for (const grant of context.relied) admitForeignWrite(context, grant, transaction);
     },
-    foreignRead(snapshot) {
+    foreignRead(snapshot, transaction) {
       const context = Context.current();
+      if (context && transaction) noteForeignRead(context, transaction);
       return context && admitForeignRead(context, context.relied, configuration.database, snapshot);
     },
     watchKeys: () => watchKeys(Context.current()),

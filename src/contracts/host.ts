@@ -31,7 +31,7 @@ export interface DatabaseHost {
   /** Reports a write in a transaction that the library knows nothing of. Throws if a lock would end before it. */
   foreignWrite(transaction: ForeignTransaction): void;
   /** Reports a read in such a transaction. Rejects if it could miss what a lock's last holder wrote. */
-  foreignRead(snapshot: Snapshot): Promise<void> | undefined;
+  foreignRead(snapshot: Snapshot, transaction?: ForeignTransaction): Promise<void> | undefined;
   /**
    * Call it as such a transaction begins. It may outlast a method that was given up on, so ask the result before each
    * statement but a rollback. That returns the error to refuse it with, once a key of that method has been lost.
@@ -134,6 +134,8 @@ export interface ForeignTransaction {
   readonly open: boolean;
   /** Set while its COMMIT or ROLLBACK is under way. Never rejects. */
   readonly ending?: Promise<unknown> | undefined;
+  /** The call that used it has failed, and gives up its keys. If it is still open, refuse its COMMIT with this error. */
+  forbidCommit?(error: Error): void;
 }
 
 /** What a transaction's reads can see. */

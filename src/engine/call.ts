@@ -1,4 +1,3 @@
-import type { ForeignTransaction } from '../contracts/host';
 import { Budget } from '../locks/budget';
 import type { Grant } from '../locks/grant';
 import { closeAll } from '../locks/grants';
@@ -9,6 +8,7 @@ import { onAbort } from '../support/on-abort';
 import type { Outcome, Wait } from '../support/promises';
 import type { Semaphore } from '../support/semaphore';
 import { Context, type RunningCall } from './context';
+import { ForeignWork } from './foreign-work';
 import { startMinimumHolds } from './holds';
 import { Inheritance, NO_INHERITANCES, withRevoked } from './inheritance';
 import { refuseLaterWork } from './lazy/returned-values';
@@ -34,7 +34,7 @@ export class Call implements RunningCall {
   #restsOnClaim = false;
   #permit: Semaphore | undefined;
   #minimumHolds: readonly MinimumHold[] | undefined;
-  #writtenIn: Set<ForeignTransaction> | undefined;
+  #foreignWork: ForeignWork | undefined;
   #waitsFor: PromiseLike<unknown>[] | undefined;
 
   constructor(
@@ -186,8 +186,11 @@ export class Call implements RunningCall {
     return (this.#context = new Context(this.caller, this, resource, scope));
   }
 
-  noteWriteIn(transaction: ForeignTransaction): void {
-    (this.#writtenIn ??= new Set()).add(transaction);
+  foreignWork(): ForeignWork {
+    if (this.#foreignWork) return this.#foreignWork;
+    const work = (this.#foreignWork = new ForeignWork(this.plan.method, this.plan.keys[0] ?? this.relied()[0]?.key));
+    this.#context?.ended.listen(() => work.hasPendingWrite && work.forbidCommits());
+    return work;
   }
 
   noteClaim(): void {
@@ -243,7 +246,7 @@ export class Call implements RunningCall {
 
   /** For when no more of its code will run. */
   refuseOutlastingWrites(): void {
-    if (this.#writtenIn) for (const { open } of this.#writtenIn) if (open) throw outlastingWrite(this);
+    if (this.#foreignWork?.hasPendingWrite) throw outlastingWrite(this);
   }
 
   async #runMethod(scope: Scope | undefined): Promise<Outcome<unknown>> {
@@ -252,13 +255,14 @@ export class Call implements RunningCall {
       outcome = { failed: false, value: this.#refuseLaterWork(await this.plan.work()) };
     } catch (thrown) {
       const error = this.plan.configuration.database.unwrap?.(thrown) ?? thrown;
+      this.#foreignWork?.forbidCommits(error);
       if (!this.plan.settings.noRollbackFor?.some((kind) => error instanceof kind)) throw error;
       outcome = { failed: true, error };
     } finally {
       if (this.#waitsFor) for (const work of this.#waitsFor) await work;
     }
     if (scope?.hasWorkLeft) await scope.finishWork();
-    if (this.#writtenIn) for (const { ending } of this.#writtenIn) await ending;
+    if (this.#foreignWork) await this.#foreignWork.awaitEndings();
     this.refuseOutlastingWrites();
     return outcome;
   }

@@ -1,9 +1,9 @@
 import type { Database } from '../contracts/database';
-import type { ForeignTransaction } from '../contracts/host';
 import type { Grant } from '../locks/grant';
 import { isSameDatabase } from '../locks/guard';
 import { NO_GRANTS } from '../locks/reliance';
 import { Signal } from '../support/signal';
+import type { ForeignWork } from './foreign-work';
 import type { Inheritance } from './inheritance';
 import { selfWaitMs, type CallPlan } from './plan';
 import type { Reporter } from './reporter';
@@ -28,8 +28,7 @@ export interface RunningCall {
   hidden(): Scope[];
   /** See `Context.reliedWithin`. */
   relied(within?: Transaction): readonly Grant[];
-  /** It has written in a transaction that must end before it does. */
-  noteWriteIn(transaction: ForeignTransaction): void;
+  foreignWork(): ForeignWork;
   /** It does not end before this work, which never rejects. */
   waitFor(work: PromiseLike<unknown>): void;
 }

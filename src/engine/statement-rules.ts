@@ -69,7 +69,16 @@ export function admitForeignWrite(context: Context, grant: Grant, transaction: F
   if (transaction.startedAt < Math.max(grant.root.since, call.joins ? 0 : call.startedAt)) {
     throw outlastingWrite(call, grant.key);
   }
-  call.noteWriteIn(transaction);
+  call.foreignWork().noteWrite(transaction);
+}
+
+/** An older transaction is a caller's, which may go on with it whatever becomes of the call. */
+export function noteForeignRead(context: Context, transaction: ForeignTransaction): void {
+  for (const grant of context.relied) {
+    const call = takerOf(grant, context);
+    if (call && transaction.startedAt >= Math.max(grant.root.since, call.startedAt))
+      call.foreignWork().noteRead(transaction);
+  }
 }
 
 /** See `DatabaseHost.watchKeys`. */

@@ -27,6 +27,13 @@ export function givenUpUnder(key: string, method: string, cause: unknown): LockL
   return new LockLostError(message, { key, cause });
 }
 
+export function leftOpen(key: string | undefined, method: string, cause: unknown): LockLostError {
+  const message =
+    `${method} used this transaction under ${quote(key)}, and failed while it was still open. It would now commit ` +
+    'without that key, so roll it back. A transaction from withTransaction() keeps the key until it ends.';
+  return new LockLostError(message, { key, cause });
+}
+
 function keptGuardLost(key: string, cause: unknown): LockLostError {
   const message =
     `The lock on ${quote(key)} was lost with the database connection that kept it, by an eviction or a fault. ` +

@@ -26,7 +26,8 @@ import { answeredWithRollback, effectsOf } from './statements';
 type Begun = { -readonly [Name in keyof (ForeignTransaction & Snapshot)]: (ForeignTransaction & Snapshot)[Name] } & {
   /** Under a lock. */
   wrote: boolean;
-  lostKey: (() => Error | undefined) | undefined;
+  /** Why it may only roll back, if that is so. */
+  refusal: (() => Error | undefined) | undefined;
 };
 
 interface OwnClient extends Pick<Stoppable, 'session' | 'close'> {
@@ -58,8 +59,7 @@ export class OwnConnection {
   /** `endOfStream` is for a `send` that resolves before the statement has ended. */
   query<T>(sql: string, send: () => Promise<T>, endOfStream?: () => Promise<unknown>): Promise<T> {
     const host = this.hosts.last;
-    const lost = this.#begun?.lostKey?.();
-    const refusal = lost && !isRollback(sql) ? lost : host && refusalOf(sql, host);
+    const refusal = this.#refusalInTransaction(sql) ?? (host && refusalOf(sql, host));
     if (refusal) return Promise.reject(refusal);
     const begun = this.#begun;
     const answer = this.#sendInTurn(sql, send, endOfStream);
@@ -133,7 +133,7 @@ export class OwnConnection {
       host.foreignWrite(begun);
       begun.wrote = true;
     }
-    if (begun && isRead(sql)) await host.foreignRead(begun);
+    if (begun && isRead(sql)) await host.foreignRead(begun, begun);
     const running = this.#running(sql, !begun || leavesOpen(sql) === false);
     const { cancellation } = running;
     const stores = host.isUnderLock() && (cancellation !== undefined || isCommit(sql));
@@ -163,18 +163,27 @@ export class OwnConnection {
   }
 
   #begin(startedAt: number, snapshotAt: number): void {
-    const lostKey = this.hosts.last?.watchKeys?.();
-    this.#begun = {
+    const begun: Begun = {
       startedAt,
       snapshotAt,
       open: true,
       wrote: false,
-      lostKey,
+      refusal: this.hosts.last?.watchKeys?.(),
+      forbidCommit: (error) => (begun.refusal = () => error),
       keepsSnapshot: () => this.#keepsSnapshot(),
     };
+    this.#begun = begun;
+  }
+
+  #refusalInTransaction(sql: string): Error | undefined {
+    const refusal = this.#begun?.refusal?.();
+    return refusal && !isRollback(sql) ? refusal : undefined;
   }
 
   #send<T>(sql: string, send: () => Promise<T>): Promise<T> {
+    // The call may have failed while the statement waited for its turn.
+    const refusal = this.#refusalInTransaction(sql);
+    if (refusal) return Promise.reject(refusal);
     const begun = this.#begun;
     if (!begun || !endsTransaction(sql)) return send();
     // SQL that goes on to write in its next transaction is not told apart from SQL that leaves the first one open.

@@ -16,7 +16,10 @@ export function adoptRunner(
   runner: Runner,
   host: DatabaseHost,
 ): TransactionLink {
-  const { isolation, mayHaveRestarted, snapshotAt = -Infinity, ending } = handStartedOn(runner) ?? {};
+  const begun = handStartedOn(runner);
+  const { isolation, mayHaveRestarted, snapshotAt = -Infinity, ending } = begun ?? {};
+  const refusal = begun?.refusal();
+  if (refusal) throw refusal;
   if (ending) {
     throw new PropagationError(
       "The transaction option names a transaction that TypeORM is ending already. Join it earlier, as in an entity's " +
@@ -45,7 +48,7 @@ export function adoptRunner(
   const connection: RunnerConnection = RunnerConnection.open(dataSource, source, runner, {
     isolation,
     mayHaveRestarted,
-    commit: () => hooks?.beforeCommit() ?? endHooks(commit()),
+    commit: () => (begun?.forbidden ? Promise.reject(begun.forbidden) : (hooks?.beforeCommit() ?? endHooks(commit()))),
     rollback,
     release: () => rollback().then(() => release.call(runner)),
     handedBack() {

@@ -27,6 +27,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   /** Until `startTransaction` has returned. */
   starting = false;
   #beginSent = false;
+  #forbidden: Error | undefined;
   #keepsSnapshot: Promise<boolean> | undefined;
 
   constructor(
@@ -64,6 +65,19 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
     this.snapshotAt = Math.min(this.snapshotAt, performance.now());
   }
 
+  forbidCommit(error: Error): void {
+    this.#forbidden ??= error;
+  }
+
+  get forbidden(): Error | undefined {
+    return this.#forbidden;
+  }
+
+  /** Why the calling code may only roll it back, if that is so. */
+  refusal(): Error | undefined {
+    return this.implicit ? undefined : (this.lostKey?.() ?? this.#forbidden);
+  }
+
   /** Call it before BEGIN, which on PostgreSQL leaves an open transaction as it is. */
   inheritOpenTransaction(): void {
     if (clientOf(this.runner) && this.driver.status?.outlastsBegin?.(this.runner)) this.snapshotAt = -Infinity;
@@ -72,14 +86,14 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
   admit(sql: string, host: DatabaseHost | undefined, opens: boolean): Promise<void> | undefined {
     if (this.isOpening(sql)) return void (this.#beginSent ||= !sql.startsWith('SET'));
-    const lost = this.implicit ? undefined : this.lostKey?.();
-    if (lost && !isRollback(sql)) return Promise.reject(lost);
+    const refusal = this.refusal();
+    if (refusal && !isRollback(sql)) return Promise.reject(refusal);
     // A subscriber's statement may come before BEGIN.
     if (!opens && (this.raw || this.#beginSent || this.runner.transactionDepth > 0)) this.noteStatement();
     if (!host?.isUnderLock()) return undefined;
     return start(() => {
       if (writesIn(this.driver, sql)) host.foreignWrite(this);
-      return Promise.resolve(isRead(sql) ? host.foreignRead(this) : undefined);
+      return Promise.resolve(isRead(sql) ? host.foreignRead(this, this) : undefined);
     });
   }
 

@@ -38,6 +38,8 @@ class PendingWrites implements ForeignTransaction {
   undone = false;
   /** The driver has given up on a statement, whose error may have undone them. */
   inDoubt = false;
+  /** For their COMMIT. */
+  refusal: Error | undefined;
   /** A COMMIT or ROLLBACK that may still be waiting for its check. Never rejects. */
   lastEnding: Promise<unknown> | undefined;
   #lastAnswer: Promise<boolean> | undefined;
@@ -52,6 +54,10 @@ class PendingWrites implements ForeignTransaction {
     return Promise.resolve(this.lastEnding)
       .then(askInTime)
       .then(() => this.open);
+  }
+
+  forbidCommit(error: Error): void {
+    this.refusal ??= error;
   }
 
   askOnceMore(): Promise<boolean> | undefined {
@@ -94,7 +100,7 @@ export class OwnSession {
     if (!pending?.open) return send();
     if (endsTransaction(sql)) return this.#end(pending, isCommit(sql) && !undoesSavepoint(sql), send);
     // The user tries again.
-    if (leavesOpen(sql)) pending.undone = false;
+    if (leavesOpen(sql)) Object.assign(pending, { undone: false, refusal: undefined });
     return send().catch((error: unknown) => {
       pending.undone ||= this.status.rollsBack?.(error) ?? false;
       pending.inDoubt ||= isUnanswered(error);
@@ -108,6 +114,7 @@ export class OwnSession {
   }
 
   async #end<T>(pending: PendingWrites, commits: boolean, send: () => Promise<T>): Promise<T> {
+    if (commits && pending.refusal && hasTransaction(await this.#ask())) throw pending.refusal;
     if (commits && pending.inDoubt) pending.undone ||= !hasTransaction(await this.#ask());
     const isInVain = commits && (pending.undone || (await this.status.isAborted?.(this.runner)));
     const result = await send();
