@@ -27,6 +27,10 @@ export function hostFor(configuration: Configuration): DatabaseHost {
         ?.transactions()
         .some(({ transaction }) => transaction.database.resource === resource) ?? false,
     isUnderLock: () => Boolean(Context.current()?.relied.length),
+    followsLockedRollback() {
+      const scope = Context.current()?.scopeOf(resource);
+      return scope !== undefined && !scope.live && scope.grants.relied.length > 0;
+    },
     callStartedAt: () => Context.current()?.findCall()?.startedAt,
     checksStatements() {
       const context = Context.current();

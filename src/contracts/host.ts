@@ -9,6 +9,8 @@ export interface DatabaseHost {
   isInsideTransaction(): boolean;
   /** Whether the calling code relies on a key, even one that has been lost. */
   isUnderLock(): boolean;
+  /** Whether the calling code has outlived the rollback of work under a key. Send its statements to `current`. */
+  followsLockedRollback?(): boolean;
   /** The `performance.now()` at which the innermost running call was made. */
   callStartedAt?(): number | undefined;
   /** Whether a statement of the calling code outside any transaction must go through `autocommit`. */

@@ -9,10 +9,11 @@ import { hasIdleClient } from '../../sql/pg-client';
 import { quote } from '../../support/quote';
 import { refuseRoutedPool } from '../base/hosts';
 import { adoptRunner } from './adopt-runner';
+import { linkSeenOn } from './late-work';
 import type { Driver } from './driver';
 import { refuseOriginalPackage } from './original-package';
 import { Routing } from './routing';
-import { asRunner, defaultIsolation, linkOf } from './runner';
+import { asRunner, defaultIsolation } from './runner';
 import { RunnerConnection } from './runner-connection';
 import { hasSubscriber } from './subscribers';
 
@@ -92,7 +93,7 @@ export class TypeormAdapter implements Database {
     const runner = 'startTransaction' in handle ? (handle as QueryRunner) : (handle as EntityManager).queryRunner;
     const host = this.routing.host();
     if (runner?.connection === this.resource && host) {
-      const known = linkOf(runner);
+      const known = linkSeenOn(runner, host);
       if (known) return known;
       const open = runner.isTransactionActive && asRunner(runner).transactionDepth > 0 && !runner.isReleased;
       if (open) return adoptRunner(this.resource, this.routing, asRunner(runner), host);

@@ -4,6 +4,7 @@ import type { DatabaseHost } from '../../contracts/host';
 import { PropagationError } from '../../errors';
 import type { Source } from './driver';
 import { handStartedOn } from './hand-started';
+import { refuseLateWork } from './late-work';
 import { isReplica, refuseLocksOn } from './replica';
 import type { Runner } from './runner';
 import { RunnerConnection } from './runner-connection';
@@ -26,6 +27,7 @@ export function adoptRunner(
         'subscriber, or begin it with withTransaction().',
     );
   }
+  refuseLateWork(runner, source.host);
   const { release } = runner;
   const hooks = RunnerHooks.of(runner);
   let bound = true;

@@ -1,4 +1,5 @@
 import type { DataSource, QueryRunner } from 'typeorm';
+import type { DatabaseHost } from '../../contracts/host';
 import type { Source } from './driver';
 import { runPlainly } from './persistence';
 import { linkOf } from './runner';
@@ -38,10 +39,15 @@ export function lockFollower(source: Source, currentRunner: () => QueryRunner | 
   return {
     get(madeWith, name) {
       const current = currentRunner() ?? madeWith;
-      const stays = current === madeWith || !source.host()?.isUnderLock() || linkOf(madeWith)?.keepsCallersKeys?.();
-      return (stays ? madeWith : current)[name as keyof QueryRunner];
+      return (current !== madeWith && mustLeave(madeWith, source.host()) ? current : madeWith)[
+        name as keyof QueryRunner
+      ];
     },
   };
+}
+
+function mustLeave(madeWith: QueryRunner, host: DatabaseHost | undefined): boolean {
+  return Boolean(host?.followsLockedRollback?.() || (host?.isUnderLock() && !linkOf(madeWith)?.keepsCallersKeys?.()));
 }
 
 /**
@@ -59,7 +65,7 @@ export function builderWatcher(dataSource: DataSource, source: Source): <T>(buil
     'obtainQueryRunner',
     function () {
       const host = this.queryRunner ? undefined : source.host();
-      if (host?.isUnderLock()) {
+      if (host?.isUnderLock() || host?.followsLockedRollback?.()) {
         const current = dataSource.manager.queryRunner;
         return current ? lent(current) : temporaryRunner(dataSource);
       }

@@ -8,6 +8,7 @@ import { bypassCache } from './cache';
 import type { Driver } from './driver';
 import { createDriver } from './drivers';
 import { isInTransaction } from './hand-started';
+import { linkSeenOn } from './late-work';
 import { hasOriginalPackage } from './original-package';
 import { guardPersistence } from './persistence';
 import { asQueryRunner, asRunner, BY_LIBRARY, linkOf, override, runnerOf } from './runner';
@@ -169,7 +170,7 @@ export class Routing {
       const [isolation, work] = typeof first === 'function' ? [undefined, first] : [first, second];
       const host = hasOriginalPackage(this.dataSource) ? undefined : this.host();
       const runner = ownersRunner();
-      const within = runner && linkOf(runner);
+      const within = runner && linkSeenOn(runner, host);
       if (!host || !work) return original.call(owner, first, second);
       if (runner && !within) {
         noteUsersOwn(runner);

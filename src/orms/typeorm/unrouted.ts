@@ -23,7 +23,7 @@ export function runnerForUnrouted(current: QueryRunner, asked: () => unknown, so
   const caller = callersOf(asked);
   if (TRANSACTION.test(caller) && source.driver.singleConnection) throw cannotJoin();
   const joins = /\b(?:obtainQueryRunner|DataSource\.query)\b/.test(caller)
-    ? source.host()?.isUnderLock()
+    ? source.host()?.isUnderLock() || source.host()?.followsLockedRollback?.()
     : /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller);
   return joins ? lent(current) : undefined;
 }
