@@ -49,11 +49,10 @@ export const NO_SCOPES: readonly Scope[] = Object.freeze([]);
  * that reschedules itself for ever does not build a chain.
  */
 export class Context {
-  /** One for each ORM resource, innermost last. */
-  readonly scopes: readonly Scope[];
   readonly reporter: Reporter | undefined;
   /** Raised when the method has ended. Timers and stray promises still see the context. */
   readonly ended = new Signal();
+  readonly #scopes: readonly Scope[];
   /** The open transactions that the chain has left. */
   readonly #suspended: readonly Scope[];
   /** Where the chain was when it left each of them, even if that scope has been undone since. */
@@ -61,6 +60,7 @@ export class Context {
   /** Dropped at the end, so that a timer which outlives the method does not keep its arguments. */
   #call: RunningCall | undefined;
   #outer: Context | undefined;
+  #undone: Scope | undefined;
   #refuse: (() => Error | undefined) | undefined;
   #partOf: readonly AwaitedCode[] | undefined;
 
@@ -76,7 +76,7 @@ export class Context {
     this.reporter = call?.reporter;
     this.#partOf = caller && caller.#partOf?.filter(({ running }) => running);
     const kept = caller?.scopes.filter((each) => !each.committed && each.transaction.database.resource !== resource);
-    const scopes = (this.scopes = scope ? [...(kept ?? NO_SCOPES), scope] : (kept ?? NO_SCOPES));
+    const scopes = (this.#scopes = scope ? [...(kept ?? NO_SCOPES), scope] : (kept ?? NO_SCOPES));
     const isLeft = ({ transaction }: Scope): boolean => !scopes.some((each) => each.transaction === transaction);
     this.#left = caller
       ? [...caller.scopes, ...caller.#left].filter((each) => each.transaction.open && isLeft(each))
@@ -86,6 +86,11 @@ export class Context {
 
   static current(): Context | undefined {
     return (storedValue() || undefined) as Context | undefined;
+  }
+
+  /** One for each ORM resource, innermost last. */
+  get scopes(): readonly Scope[] {
+    return this.ended.raised ? this.#scopes.map((scope) => this.#undoneIn(scope.transaction) ?? scope) : this.#scopes;
   }
 
   /** This context or the nearest around it that has not ended. */
@@ -123,6 +128,11 @@ export class Context {
 
   refuseWith(refuse: () => Error | undefined): void {
     this.#refuse = refuse;
+  }
+
+  /** Its late work, and that of the calls that it has made, belongs to this scope. */
+  leaveLateWorkTo(undone: Scope | undefined): void {
+    this.#undone = undone;
   }
 
   markAs(code: AwaitedCode): void {
@@ -233,5 +243,10 @@ export class Context {
   hidden(): Scope[] {
     const scopes = this.ended.raised ? (this.running?.scopes ?? NO_SCOPES) : NO_SCOPES;
     return scopes.filter((scope) => scope.underWay && !this.scopeIn(scope.transaction));
+  }
+
+  #undoneIn(transaction: Transaction): Scope | undefined {
+    if (!this.ended.raised) return undefined;
+    return this.#undone?.transaction === transaction ? this.#undone : this.#outer && this.#outer.#undoneIn(transaction);
   }
 }

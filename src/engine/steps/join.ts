@@ -103,7 +103,7 @@ async function refuseOtherIsolation({ plan }: Call, scope: Scope): Promise<void>
 
 async function performJoined(call: Call, scope: Scope): Promise<Outcome<unknown>> {
   const context = call.enter(scope);
-  const { propagation, rules, method, lockTimeoutMs } = call.plan;
+  const { propagation, rules, method, keys, lockTimeoutMs } = call.plan;
   const timed = lockTimeoutMs < Infinity;
   try {
     const outcome = await (timed ? performOrGiveUp(call, context, scope) : context.run(() => call.perform()));
@@ -111,7 +111,9 @@ async function performJoined(call: Call, scope: Scope): Promise<Outcome<unknown>
     if (!scope.live && !outcome.failed && rules.sharesFailure) throw scope.endedError();
     return outcome;
   } catch (error) {
-    if (propagation && rules.sharesFailure) scope.markRollbackOnly(`${method}, which had joined it, threw`, error);
+    const marks = propagation && rules.sharesFailure;
+    if (marks) scope.markRollbackOnly(`${method}, which had joined it, threw`, error);
+    if (marks || keys.length > 0) context.leaveLateWorkTo(scope.undoneScopeForLateWork());
     throw error;
   } finally {
     if (!timed) context.end();

@@ -45,6 +45,7 @@ export class Scope {
   protected readonly savepoints: Scope[];
   #state: State = 'open';
   #rollbackOnly: { reason: string; cause: unknown } | undefined;
+  #hasHandSetSavepoint = false;
   #hasOutsideStatements = false;
   #savepointQueue: LockQueue | undefined;
   #forOutsiders: Scope | undefined;
@@ -185,7 +186,17 @@ export class Scope {
   /** Returns the function that lifts a mark made from now on. */
   rememberRollbackOnly(): () => void {
     const mark = this.#rollbackOnly;
+    this.#hasHandSetSavepoint = true;
     return () => void (this.#rollbackOnly = mark);
+  }
+
+  /** For the late work of a joined call that has thrown, if the user can undo that call alone and go on. */
+  undoneScopeForLateWork(): Scope | undefined {
+    if (!this.effective.#hasHandSetSavepoint) return undefined;
+    const undone = new Scope(this.transaction, this);
+    undone.moveTo('undone');
+    undone.failed.raise();
+    return undone;
   }
 
   assertNotRollbackOnly(): void {

@@ -25,6 +25,17 @@ export function followSavepoints<T>(link: TransactionLink, sql: string, send: ()
   );
 }
 
+/** For those that were set before the library took charge of the transaction. All its work is inside them. */
+export function inheritSavepoints(link: TransactionLink, names: ReadonlySet<string>): void {
+  if (names.size === 0) return;
+  const mark = link.mark();
+  mark.release?.();
+  stacks.set(
+    link,
+    Array.from(names, (name) => ({ name, mark })),
+  );
+}
+
 function follow(stack: Stack, { command, name }: SavepointCommand, mark: Mark | undefined): void {
   if (mark) return void stack.push({ name, mark });
   const at = stack.findLastIndex((each) => each.name === name && !each.mark.hasGone?.());

@@ -2,6 +2,7 @@ import type { DataSource } from 'typeorm';
 import type { TransactionLink } from '../../contracts/connection';
 import type { DatabaseHost } from '../../contracts/host';
 import { PropagationError } from '../../errors';
+import { inheritSavepoints } from '../base/raw-savepoints';
 import type { Source } from './driver';
 import { handStartedOn } from './hand-started';
 import { refuseLateWork } from './late-work';
@@ -61,6 +62,7 @@ export function adoptRunner(
   const replica = isReplica(runner);
   if (replica) refuseLocksOn(connection.control);
   const adopted = replica ? host.adopt(connection, false) : host.adopt(connection, snapshotAt === Infinity, snapshotAt);
+  if (begun) inheritSavepoints(adopted.link, begun.savepoints);
   if (hooks?.failure) adopted.link.failedLate?.(hooks.failure);
   return adopted.link;
 }

@@ -2,7 +2,7 @@ import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
-import { boundaryIn, isRead, isRollback, runsRoutine } from '../../sql/statement-text';
+import { boundaryIn, isRead, isRollback, runsRoutine, savepointCommandsIn } from '../../sql/statement-text';
 import { start } from '../../support/promises';
 import { writesIn, type Driver } from './driver';
 import { onNextUse } from './driver-connection';
@@ -10,6 +10,8 @@ import { asRunner, clientOf, linkOf, type Runner } from './runner';
 
 /** What `startTransaction` sends. TypeORM 0.3.20 counts the transaction as begun before that, and later ones after. */
 const OPENING = /^(?:(?:START|BEGIN) TRANSACTION|SET TRANSACTION ISOLATION LEVEL [A-Z ]+)$/;
+/** The runner counts these itself. */
+const OF_TYPEORM = /^typeorm_\d+$/i;
 
 const started = new WeakMap<Runner, HandStarted>();
 
@@ -26,6 +28,8 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   abandoned = false;
   /** Until `startTransaction` has returned. */
   starting = false;
+  /** The names that the user has set with SQL, newest last. */
+  readonly savepoints = new Set<string>();
   #beginSent = false;
   #forbidden: Error | undefined;
   #keepsSnapshot: Promise<boolean> | undefined;
@@ -108,6 +112,13 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
     if (this.starting || !(boundaryIn(sql) ?? runsRoutine(sql))) return;
     this.mayHaveRestarted = true;
     this.#keepsSnapshot = undefined;
+  }
+
+  noteSavepoints(sql: string): void {
+    for (const { command, name } of /savepoint|release/i.test(sql) ? savepointCommandsIn(sql) : []) {
+      if (command !== 'rollback') this.savepoints.delete(name);
+      if (command === 'savepoint' && !OF_TYPEORM.test(name)) this.savepoints.add(name);
+    }
   }
 
   /** Call it once BEGIN has been answered. */

@@ -44,6 +44,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       nextIsolation = undefined;
     }
     current?.noteIfRestarted(sql);
+    current?.noteSavepoints(sql);
     const automatic = setsAutocommit(sql);
     commitsByHand = automatic === undefined ? commitsByHand : !automatic;
     const open = runner.isTransactionActive ? undefined : (leavesOpen(sql) ?? (automatic ? false : undefined));

@@ -1,5 +1,12 @@
 import { expect } from 'chai';
-import { afterRollback, detach, withLockedTransaction, withTransaction } from 'locked-transactional';
+import {
+  afterCommit,
+  afterRollback,
+  detach,
+  withLock,
+  withLockedTransaction,
+  withTransaction,
+} from 'locked-transactional';
 import type { QueryRunner, SelectQueryBuilder } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
@@ -27,7 +34,55 @@ async function slowSale(stack: Stack, write: Write) {
   return { key, method, letOtherIn, goOn, result, finish: () => letOtherIn().then(goOn) };
 }
 
+describeRaces(TITLE, { redis: false }, (stack) => {
+  const CALLS: Record<string, (key: string, method: () => Promise<unknown>) => Promise<unknown>> = {
+    'that call': (key, method) => withLockedTransaction(key, method),
+    'a lock': (key, method) => withLock(key, method),
+    'a call around a lock': (key, method) => withTransaction(() => withLock(key, method)),
+    'a call around two others': (key, method) =>
+      withTransaction(() => withLock(key, () => withTransaction({ noRollbackFor: [Error] }, method))),
+  };
+  for (const [name, call] of Object.entries(CALLS)) {
+    for (const moment of ['at once', 'beside the next holder in the transaction', 'after the commit']) {
+      it(`cannot write ${moment}, if the user undoes ${name} with SQL`, async () => {
+        const sale = await slowSale(stack, stack.rows.update);
+        await withTransaction(async () => {
+          await stack.query('SAVEPOINT item');
+          await answerTo(call(sale.key, sale.method));
+          const undone = Promise.resolve(stack.query('ROLLBACK TO SAVEPOINT item'));
+          if (moment === 'at once') await sale.goOn();
+          await undone.then(sale.letOtherIn);
+          if (moment !== 'after the commit') await sale.goOn();
+        }).then(sale.goOn);
+        expect(await sale.result()).to.deep.equal(REFUSED);
+      });
+    }
+  }
+});
+
 describeRaces(TITLE, { orm: 'typeorm', redis: false }, (stack) => {
+  const SAVEPOINTS: Record<string, (runner: QueryRunner, call: () => Promise<unknown>) => Promise<unknown>> = {
+    'manager.transaction()': (runner, call) => answerTo(runner.manager.transaction(call)),
+    SQL: (runner, call) =>
+      runner
+        .query('SAVEPOINT Item')
+        .then(call)
+        .catch(() => runner.query('ROLLBACK TO SAVEPOINT item')),
+  };
+  for (const [name, inSavepoint] of Object.entries(SAVEPOINTS)) {
+    it(`cannot write, and no hook runs, if ${name} set the savepoint before any call had the runner`, async () => {
+      const sale = await slowSale(stack, stack.rows.update);
+      let hookRan = false;
+      await onOwnConnection(stack, async (runner) => {
+        const method = () => (afterCommit(() => (hookRan = true)), sale.method());
+        await runner.startTransaction(stack.options.dialect === 'sqlite' ? undefined : 'READ COMMITTED');
+        await inSavepoint(runner, () => withLockedTransaction({ key: sale.key, transaction: runner }, method));
+        await runner.commitTransaction();
+      }).then(sale.finish);
+      expect([...(await sale.result()), hookRan]).to.deep.equal([...REFUSED, false]);
+    });
+  }
+
   const WRITES: Record<string, (runner: QueryRunner) => Write> = {
     'a repository': () => stack.rows.update,
     'save()': () => (id, value) => dataSourceOf(stack).manager.save(Counter, { id, value }),
