@@ -32,6 +32,7 @@ export function autocommit<T>(configuration: Configuration, statement: Autocommi
     const sendUnchecked = (): Promise<T> => watch(statement.send(admitted));
     return awaitConnection(context, configuration, statement)?.then(sendUnchecked) ?? sendUnchecked();
   }
+  for (const grant of relied) grant.useIn(configuration.database);
   const send = (): Promise<T> =>
     sendIn && needsTransaction(relied, configuration, statement)
       ? inOwnTransaction(configuration, sendIn, statement)

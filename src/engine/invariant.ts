@@ -45,7 +45,7 @@ function ask(grants: readonly Grant[], eagerly: boolean, except: Guard | undefin
     let guarded = false;
     for (let grant: Grant | undefined = innermost; grant; grant = grant.parent) {
       const { guard } = grant;
-      guarded ||= guard !== undefined;
+      guarded ||= grant.outlivesLease;
       if (!guarded) answered = both(answered, grant.confirmLease());
       if (!guard || guard === except || asked?.has(guard)) continue;
       (asked ??= new Set()).add(guard);

@@ -50,6 +50,7 @@ export class Grant {
   #dependents = 0;
   #commits: CommitsUnderWay | undefined;
   #committedUnder = false;
+  #usedInOwnDatabase = false;
   #nested: Set<Grant> | undefined;
   #guard: Guard | undefined;
   #guardKey: string | undefined;
@@ -85,6 +86,14 @@ export class Grant {
 
   get guard(): Guard | undefined {
     return this.#guard;
+  }
+
+  /** A guard in another database does not protect the rows of the key's own. */
+  get outlivesLease(): boolean {
+    const { root } = this;
+    return (
+      this.#guard !== undefined && (!root.#usedInOwnDatabase || isSameDatabase(this.#guard.database, root.database))
+    );
   }
 
   /** What its guard is called in the database: the key, or one permit of a semaphore. */
@@ -165,7 +174,15 @@ export class Grant {
     else this.terms.lease?.use();
   }
 
-  /** For a grant that has no guard. Nested grants that have one outlive the lease. */
+  /** Before work under it in the database. */
+  useIn(database: Database): void {
+    const { root } = this;
+    if (root.#usedInOwnDatabase || !isSameDatabase(database, root.database)) return;
+    root.#usedInOwnDatabase = true;
+    if (root.lost.raised) for (const nested of root.#nested ?? []) nested.#lose(root.whyGone(), true);
+  }
+
+  /** For a grant that has no guard. Nested grants that have one may outlive the lease. */
   dependOnLease(): void {
     this.#stopWatchingLease ??= this.terms.lease?.lost.listen((cause) => this.#lose(leaseLost(this.key, cause), true));
   }
@@ -246,7 +263,7 @@ export class Grant {
 
   /** One that has lost only its lease may have nested grants that stand, and those go with a later loss. */
   #lose(error: LockLostError, onlyLease: boolean): void {
-    if (this.#state === 'released' || (onlyLease && this.#guard)) return;
+    if (this.#state === 'released' || (onlyLease && this.outlivesLease)) return;
     const stood = this.stands;
     if (stood) {
       this.#state = transition(NEXT, this.#state, 'lost');

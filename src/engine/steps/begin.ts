@@ -35,6 +35,7 @@ export function queueForKeys(request: CallRequest, isEnough?: (grant: Grant) => 
         "Use propagation 'NESTED', or run it in afterCommit().",
     );
   }
+  for (const grant of call.reliance.grants) grant.useIn(database);
   check(call.reliance.grants);
   if (call.caller) checkLeases(call.caller, database);
   const take = (): Promise<void> => takeKeys(request, suspended, grantsToGuard(request, suspended), isEnough);

@@ -19,6 +19,7 @@ export async function join(call: Call, scope: Scope, savepoint?: () => Savepoint
   if (keys.length > 0 && call.plan.settings.guard) refuseOtherDatabase(call, scope);
   call.join(scope);
   scope.calls.add();
+  for (const grant of call.reliance.grants) grant.useIn(scope.transaction.database);
   for (const inheritance of call.inheritances) inheritance.abortOnRevocation(scope.transaction);
   const hasKeys = keys.length > 0 || call.reliance.grants.length > 0 || scope.grants.late.length > 0;
   const stopWatching = hasKeys ? keepKeysAfterRollback(call, scope) : ignore;

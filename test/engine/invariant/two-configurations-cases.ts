@@ -22,6 +22,13 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
     return second;
   }
 
+  async function configureOtherDatabase(): Promise<void> {
+    const name = `other_${randomBytes(6).toString('hex')}`;
+    await scene.outsider.run(`CREATE DATABASE ${name}`);
+    scene.afterTest(() => scene.outsider.run(`DROP DATABASE ${name}`));
+    await configureSecond('typeorm', Object.assign(new URL(stack.options.url!), { pathname: name }).href);
+  }
+
   /** Runs the work outside any transaction, under a key that is kept for it alone. */
   async function afterParent(key: string, work: () => Promise<unknown>): Promise<unknown> {
     const barrier = scene.barrier();
@@ -126,10 +133,7 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
   describe('a lock alone, in a transaction of another database', () => {
     it('stores nothing in its own database once it has lost its lease', async () => {
       const key = await newCounter(stack);
-      const name = `other_${randomBytes(6).toString('hex')}`;
-      await scene.outsider.run(`CREATE DATABASE ${name}`);
-      scene.afterTest(() => scene.outsider.run(`DROP DATABASE ${name}`));
-      await configureSecond('typeorm', Object.assign(new URL(stack.options.url!), { pathname: name }).href);
+      await configureOtherDatabase();
       const write = () => stack.rows.update(key, AMOUNT);
       const method = async () => {
         await write();
@@ -143,6 +147,45 @@ export function twoConfigurationsCases(scene: Scene, target: Target): void {
       expect([answers, await stack.rows.read(key)]).to.deep.equal(
         stack.redis ? [['LockLostError', 'LockLostError', false], 1] : [[], AMOUNT],
       );
+    });
+  });
+
+  describe('a lock around a transaction of another database', () => {
+    /** With Redis, the lease goes between the two steps. Returns what the second was told. */
+    async function losingLease(key: string, first: () => Promise<unknown>, second: () => Promise<unknown>) {
+      await configureOtherDatabase();
+      const isLost = () => stack.events.some(({ type, keys }) => type === 'lost' && keys[0] === key);
+      let answer!: Promise<string>;
+      const method = () =>
+        (answer = answerTo(
+          first()
+            .then(() => stack.redis?.del(`mutex:${key}`).then(() => until('the loss is noticed', isLost)))
+            .then(second),
+        ));
+      await answerTo(withLock({ key, leaseMs: LEASE_MS, guard: false }, () => withTransaction({ database }, method)));
+      return answer;
+    }
+
+    const nothing = async () => {};
+    const WRITES: Record<string, (key: string, write: () => Promise<unknown>) => Promise<unknown>> = {
+      'a statement': (_, write) => write(),
+      'a transaction': (_, write) => withTransaction(write),
+      'a locked transaction': (key, write) => withLockedTransaction(key, write),
+    };
+    for (const [name, send] of Object.entries(WRITES)) {
+      it(`stores nothing through ${name} in its own database once it has lost its lease`, async () => {
+        const key = await newCounter(stack);
+        const first = name === 'a transaction' ? nothing : () => stack.rows.read(key);
+        const answer = await losingLease(key, first, () => send(key, () => stack.rows.update(key, AMOUNT)));
+        expect([answer, await stack.rows.read(key)]).to.deep.equal(
+          stack.redis ? ['LockLostError', 0] : ['done', AMOUNT],
+        );
+      });
+    }
+
+    it('goes on under the guard, if it works in that database alone', async () => {
+      const key = await newCounter(stack);
+      expect(await losingLease(key, nothing, () => withLock({ key, database }, nothing))).to.equal('done');
     });
   });
 }
