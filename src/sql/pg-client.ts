@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
+import { sendOwn } from './own-statements';
 import type { SqlResult } from './sql-channel';
 
 /** pg's `Connection`. */
@@ -73,9 +74,9 @@ export function sendTogether(client: PgSession, statements: readonly string[]): 
   // An older pg ignores the limit of a single query.
   if (limit && text.includes('lock_timeout')) settings.query_timeout = false;
   const answer = new Promise<SqlResult>((resolve, reject) => {
-    client.query(text, (error, results) =>
-      error ? reject(error) : resolve(Array.isArray(results) ? combine(results) : results),
-    );
+    const answered: Answered = (error, results) =>
+      error ? reject(error) : resolve(Array.isArray(results) ? combine(results) : results);
+    sendOwn(() => client.query(text, answered));
   });
   settings.query_timeout = limit;
   return answer;

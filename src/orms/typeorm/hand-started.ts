@@ -123,7 +123,12 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   /** Call it once BEGIN has been answered. */
   watchDriver(): void {
-    if (!this.driver.singleConnection) onNextUse(this.runner, (sql) => this.isOpening(sql) || this.noteStatement());
+    if (this.driver.singleConnection) return;
+    onNextUse(this.runner, (sql) => {
+      if (this.isOpening(sql)) return;
+      this.noteStatement();
+      linkOf(this.runner)?.touch?.();
+    });
   }
 
   async keepsSnapshot(): Promise<boolean> {

@@ -2,6 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
 import { mysqlDialect } from '../../sql/dialects';
 import type { MysqlHints } from '../../sql/mysql-guards';
+import { sendOwn } from '../../sql/own-statements';
 import { IN_TRANSACTION, mysqlResult, type SqlResult } from '../../sql/sql-channel';
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
@@ -27,9 +28,8 @@ const AUTOCOMMIT = 2;
 
 function query(client: MysqlClient, sql: string): Promise<unknown> {
   return new Promise((resolve, reject) => {
-    client.query({ sql, rowsAsArray: false, nestTables: false }, (error, rows) =>
-      error ? reject(error) : resolve(rows),
-    );
+    const options = { sql, rowsAsArray: false, nestTables: false };
+    sendOwn(() => client.query(options, (error, rows) => (error ? reject(error) : resolve(rows))));
   });
 }
 

@@ -69,7 +69,7 @@ export class Routing {
       query: (sql, parameters, given) => {
         const runner = given ?? this.ownRunner();
         // TypeORM would only say that the runner is released.
-        return runner && linkOf(runner)
+        return runner && linkSeenOn(runner, this.host())
           ? runner.query(sql, parameters as never)
           : query.call(sourceFor(runner), sql, parameters, runner);
       },

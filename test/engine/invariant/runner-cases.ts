@@ -144,6 +144,24 @@ export function runnerCases(scene: Scene, { dialect }: Target): void {
   });
 
   describe('a transaction that is started by hand', () => {
+    for (const earlier of ['no key', 'another key']) {
+      it(`has a snapshot once a call with ${earlier} has used the driver's connection, and is not committed`, async () => {
+        const [key, row] = [await newCounter(stack), uniqueKey()];
+        const runner = dataSource().createQueryRunner();
+        scene.afterTest(() => runner.release());
+        const client = await runner.connect();
+        const insert = () => new Promise((end) => client.query(`INSERT INTO counter VALUES ('${row}', 7)`, end));
+        const transaction = runner;
+        await runner.startTransaction('REPEATABLE READ');
+        await (earlier === 'no key'
+          ? withTransaction({ transaction }, insert)
+          : withLockedTransaction({ key: uniqueKey(), transaction }, insert));
+        const answer = await answerTo(withLockedTransaction({ key, transaction }, () => increment(stack, key)));
+        await runner.rollbackTransaction();
+        expect([answer, await stack.rows.read(row)]).to.deep.equal(['StaleSnapshotError', undefined]);
+      });
+    }
+
     it('refuses a locked write if it was begun with SQL, until it has ended', async () => {
       const key = await newCounter(stack);
       const runner = dataSource().createQueryRunner();

@@ -124,6 +124,16 @@ describeRaces(TITLE, { orm: 'typeorm', redis: false }, (stack) => {
       }));
   }
 
+  it('is told why, if it sends SQL after the runner has been released', async () => {
+    const sale = await slowSale(stack, () => stack.query('SELECT 1'));
+    await onOwnConnection(stack, async (runner) => {
+      await runner.startTransaction();
+      await answerTo(withLockedTransaction({ key: sale.key, transaction: runner }, sale.method));
+      await runner.rollbackTransaction();
+    }).then(sale.finish);
+    expect(await sale.result()).to.deep.equal(REFUSED);
+  });
+
   it("cannot write while a hook holds up the release of the user's runner, which that hook can use", async () => {
     const sale = await slowSale(stack, stack.rows.update);
     let fromHook: unknown;
