@@ -12,7 +12,7 @@ export interface MysqlHints {
   rollsBackOnTimeout?: boolean;
   /** See `Database.identity`. */
   identity?: string;
-  /** The database that the pool's connections start in. Without a driver's word, the first one that was seen. */
+  /** The database that the pool's connections start in, or empty. Without a driver's word, the first one that was seen. */
   database?: string | undefined;
   warnedOfIdleLimit?: boolean;
 }
@@ -89,7 +89,7 @@ export class MysqlGuards {
     let [row] = (await this.sql.run([statements.takeGuards(request)])).rows;
     this.holder = String(row?.session_id);
     const { database } = this.hints;
-    if (Number(row?.held) === 1 && database && String(row?.db) !== database) {
+    if (Number(row?.held) === 1 && database !== undefined && String(row?.db ?? '') !== database) {
       this.home = statements.nameLiteral(database);
       [row] = (await this.sql.run([statements.takeGuards(request, this.home)])).rows;
     }

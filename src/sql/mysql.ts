@@ -240,6 +240,6 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     const [row] = (await this.sql.run([statements.READ_SETTINGS])).rows;
     this.hints.rollsBackOnTimeout = Number(row?.rolls_back) !== 0;
     this.hints.identity = String(row?.identity);
-    if (row?.db) this.hints.database ??= String(row.db);
+    this.hints.database ??= String(row?.db ?? '');
   }
 }

@@ -97,7 +97,7 @@ export function mariadbWire(pool: () => unknown, factory: AdapterFactory): Wire<
     codeOf,
     poolSize: () => sizeOf(pool()),
     async run(connection, statements) {
-      if (hints.identity === undefined) hints.database ??= innerOf(connection).opts.database;
+      if (hints.identity === undefined) hints.database ??= innerOf(connection).opts.database ?? '';
       let rows: unknown;
       for (const sql of statements)
         rows = await connection.query({ sql, rowsAsArray: false, nestTables: false, metaAsArray: false });

@@ -96,7 +96,7 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     isConflict: (error) => isConflict(dialect, mysql2, error),
     open(runner, begun) {
       const client = clientOf<MysqlClient>(runner);
-      hints.database ??= client.config.database;
+      hints.database ??= client.config.database ?? '';
       const session = new DriverSession(dialect, mysql2, client, logged(dataSource, runner), begun);
       const { control, codeOf } = session;
       let observer: MysqlClient | undefined;
