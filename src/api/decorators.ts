@@ -1,7 +1,7 @@
 import type { KeyWithMode, LockedOptions, LockedTransactionalOptions, TransactionalOptions } from '../contracts/options';
 import type { AsyncMethodDecorator } from './decorator-types';
-import { invoke } from './invoke';
-import { decoratorSpec, type Kind, type Spec } from './spec';
+import { databaseNameOf, invoke } from './invoke';
+import { decoratorSpec, type Kind, type Request, type Spec } from './spec';
 import { methodDecorator, methodLabel, type Method } from './wrap-method';
 
 /** Refuses, at compile time too, an option that the type does not have. */
@@ -9,18 +9,40 @@ type Exact<Given, Known> = Given extends string | KeyWithMode | readonly unknown
   ? unknown
   : Record<Exclude<keyof Given, keyof Known>, never>;
 
-const wrapped = new WeakMap<Method, { spec: Spec; method: Method }>();
+interface Wrapped {
+  readonly spec: Spec;
+  readonly method: Method;
+}
+
+const wrapped = new WeakMap<Method, Wrapped>();
+
+function requestFor({ spec, method }: Wrapped, self: unknown, name: string, args: unknown[]): Request {
+  return { spec, method: methodLabel(self, name), self, args, work: () => method.apply(self, args) };
+}
 
 /** A lock and a transaction on one method are one call, in whichever order they are written. */
 function merge(outer: Spec, inner: Spec): Spec | undefined {
   const [lock, transaction] = outer.transactional ? [inner, outer] : [outer, inner];
   if (lock.transactional || !transaction.transactional || transaction.keys) return undefined;
-  const { database } = lock.options;
-  if (database !== undefined && database !== transaction.options.database) return undefined;
   const { keys, lockTimeoutMs } = lock;
   const options = { ...transaction.options, ...lock.options };
   if (lockTimeoutMs) options.timeoutMs = Math.min(lockTimeoutMs, transaction.options.timeoutMs ?? Infinity);
   return { ...transaction, options, keys, lockTimeoutMs };
+}
+
+/** Whether the two have one database, in every call. */
+function shareDatabase(outer: Spec, inner: Spec): boolean {
+  const { database } = (outer.transactional ? inner : outer).options;
+  return database === undefined || outer.options.database === inner.options.database;
+}
+
+/** The same for one call. A function that throws does so again when its own call is planned. */
+function nameOneDatabase(outer: Request, inner: Spec): boolean {
+  try {
+    return databaseNameOf(outer) === databaseNameOf({ ...outer, spec: inner });
+  } catch {
+    return false;
+  }
 }
 
 function decorator<Options>(owner: string, kind: Kind, [given, ...more]: unknown[]): AsyncMethodDecorator<Options> {
@@ -32,18 +54,16 @@ function decorator<Options>(owner: string, kind: Kind, [given, ...more]: unknown
 export function specDecorator<Options>(owner: string, own: Spec): AsyncMethodDecorator<Options> {
   return methodDecorator(owner, (decorated, name) => {
     const inner = wrapped.get(decorated);
-    const merged = inner && merge(own, inner.spec);
-    const { spec, method } = merged ? { spec: merged, method: inner.method } : { spec: own, method: decorated };
+    const both = inner && merge(own, inner.spec);
+    const apart = { spec: own, method: decorated };
+    const merged = both ? { spec: both, method: inner.method } : apart;
+    const usual = inner && shareDatabase(own, inner.spec) ? merged : apart;
     const wrapper = function (this: unknown, ...args: unknown[]): Promise<unknown> {
-      return (spec.enter ?? invoke)({
-        spec,
-        method: methodLabel(this, name),
-        self: this,
-        args,
-        work: () => method.apply(this, args),
-      });
+      let request = requestFor(usual, this, name, args);
+      if (inner && usual !== merged && nameOneDatabase(request, inner.spec)) request = requestFor(merged, this, name, args);
+      return (request.spec.enter ?? invoke)(request);
     };
-    wrapped.set(wrapper, { spec, method });
+    wrapped.set(wrapper, usual);
     return wrapper;
   }) as AsyncMethodDecorator<Options>;
 }

@@ -36,10 +36,15 @@ export function invoke(request: Request): Promise<unknown> {
   }
 }
 
+export function databaseNameOf(request: Request): unknown {
+  const { database } = request.spec.options;
+  return database === undefined ? DEFAULT_NAME : valueOf(database, request);
+}
+
 function planOf(request: Request): CallPlan {
   const { spec, method, self, args, work } = request;
   const { options, rules } = spec;
-  const name = options.database === undefined ? DEFAULT_NAME : valueOf(options.database, request);
+  const name = databaseNameOf(request);
   // A tenant that is missing must not fall into the default database.
   if (typeof name !== 'string') {
     throw new TypeError(`The database function of ${method} returned ${quote(name)}. Return a configured name.`);

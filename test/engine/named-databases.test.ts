@@ -1,5 +1,12 @@
 import { expect } from 'chai';
-import { afterCommit, LockedTransactional, withLockedTransaction, withTransaction } from 'locked-transactional';
+import {
+  afterCommit,
+  Locked,
+  LockedTransactional,
+  Transactional,
+  withLockedTransaction,
+  withTransaction,
+} from 'locked-transactional';
 import { Barrier, failureOf, isLocked, refuse, useApp } from '../orms/typeorm/app';
 
 describe('several databases', () => {
@@ -30,6 +37,29 @@ describe('several databases', () => {
     await new Service().add((tenant = 'south'), async () => {}).finally(() => barrier.open());
     await first;
     expect(await stored()).to.deep.equal(['', '', 'south']);
+  });
+
+  it('makes one call of two decorators whenever they name one database', async () => {
+    const NEW = { propagation: 'REQUIRES_NEW' } as const;
+    class Service {
+      @Locked({ key: 'key', database: (name: string) => name })
+      @Transactional({ ...NEW, database: () => 'default' })
+      async byFunctions(name: string) {
+        return name;
+      }
+
+      @Locked({ key: 'key', database: 'default' })
+      @Transactional(NEW)
+      async byName() {}
+    }
+    const service = new Service();
+    // As two calls, the lock would join its caller, and the new transaction would run beside that one's writes.
+    for (const call of [() => service.byFunctions('default'), () => service.byName()]) {
+      expect((await failureOf(withLockedTransaction<unknown>('key', call))).name).to.equal('DeadlockError');
+    }
+    const inBoth = () =>
+      withTransaction({ database: 'north' }, () => service.byFunctions('north').then(() => isLocked('key', 'north')));
+    expect(await inBoth()).to.equal(true);
   });
 
   it('names the configured databases when it is given another', async () => {
