@@ -14,6 +14,8 @@ export interface MysqlHints {
   identity?: string;
   /** The database that the pool's connections start in, or empty. Without a driver's word, the first one that was seen. */
   database?: string | undefined;
+  /** The database that the first connection was found in. Our tables are there if the pool names none. */
+  schema?: string | undefined;
   warnedOfIdleLimit?: boolean;
 }
 

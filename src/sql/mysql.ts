@@ -167,7 +167,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   }
 
   /** In the pool's database, wherever a `USE` has taken the session. A guard brings the limit on silence with it. */
-  results({ schema = this.hints.database, name }: TableName, from?: 'outside'): ResultTable {
+  results({ schema = this.hints.database || this.hints.schema, name }: TableName, from?: 'outside'): ResultTable {
     return new MysqlResults(from ? channelOutside(this.sql) : this.sql, { schema, name }, (id, leaseMs) =>
       this.guards.any ? undefined : this.guard({ keys: [id], waitMs: 0, leaseMs }),
     );
@@ -241,5 +241,6 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.hints.rollsBackOnTimeout = Number(row?.rolls_back) !== 0;
     this.hints.identity = String(row?.identity);
     this.hints.database ??= String(row?.db ?? '');
+    if (row?.db) this.hints.schema ??= String(row.db);
   }
 }
