@@ -54,13 +54,14 @@ function decorator<Options>(owner: string, kind: Kind, [given, ...more]: unknown
 export function specDecorator<Options>(owner: string, own: Spec): AsyncMethodDecorator<Options> {
   return methodDecorator(owner, (decorated, name) => {
     const inner = wrapped.get(decorated);
-    const both = inner && merge(own, inner.spec);
-    const apart = { spec: own, method: decorated };
-    const merged = both ? { spec: both, method: inner.method } : apart;
-    const usual = inner && shareDatabase(own, inner.spec) ? merged : apart;
+    const spec = inner && merge(own, inner.spec);
+    const merged = spec && { spec, method: inner.method };
+    const alwaysMerged = merged && shareDatabase(own, inner.spec);
+    const usual = alwaysMerged ? merged : { spec: own, method: decorated };
     const wrapper = function (this: unknown, ...args: unknown[]): Promise<unknown> {
-      let request = requestFor(usual, this, name, args);
-      if (inner && usual !== merged && nameOneDatabase(request, inner.spec)) request = requestFor(merged, this, name, args);
+      const given = requestFor(usual, this, name, args);
+      const mergesNow = merged && !alwaysMerged && nameOneDatabase(given, inner.spec);
+      const request = mergesNow ? requestFor(merged, this, name, args) : given;
       return (request.spec.enter ?? invoke)(request);
     };
     wrapped.set(wrapper, usual);

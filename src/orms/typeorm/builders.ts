@@ -1,6 +1,7 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import type { DatabaseHost } from '../../contracts/host';
 import type { Source } from './driver';
+import { mustJoin } from './late-work';
 import { runPlainly } from './persistence';
 import { linkOf } from './runner';
 import { asTemporary, temporaryRunner } from './temporary-runner';
@@ -39,9 +40,8 @@ export function lockFollower(source: Source, currentRunner: () => QueryRunner | 
   return {
     get(madeWith, name) {
       const current = currentRunner() ?? madeWith;
-      return (current !== madeWith && mustLeave(madeWith, source.host()) ? current : madeWith)[
-        name as keyof QueryRunner
-      ];
+      const stays = current === madeWith || !mustLeave(madeWith, source.host());
+      return (stays ? madeWith : current)[name as keyof QueryRunner];
     },
   };
 }
@@ -65,7 +65,7 @@ export function builderWatcher(dataSource: DataSource, source: Source): <T>(buil
     'obtainQueryRunner',
     function () {
       const host = this.queryRunner ? undefined : source.host();
-      if (host?.isUnderLock() || host?.followsLockedRollback?.()) {
+      if (mustJoin(host)) {
         const current = dataSource.manager.queryRunner;
         return current ? lent(current) : temporaryRunner(dataSource);
       }

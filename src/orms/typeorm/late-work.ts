@@ -6,6 +6,11 @@ import { linkOf, override, runnerOf, type Runner } from './runner';
 
 const watched = new WeakSet<Runner>();
 
+/** Whether a builder or a query that has no runner must use the current transaction's. */
+export function mustJoin(host: DatabaseHost | undefined): boolean {
+  return Boolean(host?.isUnderLock() || host?.followsLockedRollback?.());
+}
+
 /** The runner's transaction as the calling code knows it. The user may have begun another one since. */
 export function linkSeenOn(runner: object, host: DatabaseHost | undefined): TransactionLink | undefined {
   const current = host?.current();

@@ -3,6 +3,7 @@ import type { Isolation } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { withStackLimit } from '../../support/stack-limit';
 import type { Source } from './driver';
+import { mustJoin } from './late-work';
 import { hasOriginalPackage } from './original-package';
 import { runnerOf, type Runner } from './runner';
 import { managerFor } from './savepoint-manager';
@@ -23,7 +24,7 @@ export function runnerForUnrouted(current: QueryRunner, asked: () => unknown, so
   const caller = callersOf(asked);
   if (TRANSACTION.test(caller) && source.driver.singleConnection) throw cannotJoin();
   const joins = /\b(?:obtainQueryRunner|DataSource\.query)\b/.test(caller)
-    ? source.host()?.isUnderLock() || source.host()?.followsLockedRollback?.()
+    ? mustJoin(source.host())
     : /(?:EntityPersistExecutor|EntityManager\.clear)\b/.test(caller);
   return joins ? lent(current) : undefined;
 }
