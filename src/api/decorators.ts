@@ -30,6 +30,11 @@ function merge(outer: Spec, inner: Spec): Spec | undefined {
   return { ...transaction, options, keys, lockTimeoutMs };
 }
 
+/** A further lock keeps its own options, and so stays a call of its own. */
+function stack(outer: Spec, inner: Spec): Spec {
+  return outer.transactional ? outer : { ...outer, stackedOn: inner.transactional ? inner : inner.stackedOn };
+}
+
 /** Whether the two have one database, in every call. */
 function shareDatabase(outer: Spec, inner: Spec): boolean {
   const { database } = (outer.transactional ? inner : outer).options;
@@ -57,7 +62,7 @@ export function specDecorator<Options>(owner: string, own: Spec): AsyncMethodDec
     const spec = inner && merge(own, inner.spec);
     const merged = spec && { spec, method: inner.method };
     const alwaysMerged = merged && shareDatabase(own, inner.spec);
-    const usual = alwaysMerged ? merged : { spec: own, method: decorated };
+    const usual = alwaysMerged ? merged : { spec: inner ? stack(own, inner.spec) : own, method: decorated };
     const wrapper = function (this: unknown, ...args: unknown[]): Promise<unknown> {
       const given = requestFor(usual, this, name, args);
       const mergesNow = merged && !alwaysMerged && nameOneDatabase(given, inner.spec);

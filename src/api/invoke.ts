@@ -1,7 +1,7 @@
 import { batches } from '../batch/provider';
 import type { TransactionLink } from '../contracts/connection';
 import type { Database } from '../contracts/database';
-import { configurationNamed, DEFAULT_NAME } from '../engine/configuration';
+import { configurationNamed, DEFAULT_NAME, type Configuration } from '../engine/configuration';
 import { NO_KEYS, type CallPlan } from '../engine/plan';
 import { realTransactions } from '../engine/provider';
 import { run } from '../engine/runner';
@@ -11,6 +11,7 @@ import { isRecord } from '../support/check-options';
 import { quote } from '../support/quote';
 import { idempotencyOf } from './idempotency';
 import { inNamespace } from './keys';
+import { followTransaction, type StackedOn } from './lock-alone';
 import { isSignal } from './option-rules';
 import { NO_OPTIONS, valueOf, type Request } from './spec';
 
@@ -41,15 +42,24 @@ export function databaseNameOf(request: Request): unknown {
   return database === undefined ? DEFAULT_NAME : valueOf(database, request);
 }
 
-function planOf(request: Request): CallPlan {
-  const { spec, method, self, args, work } = request;
-  const { options, rules } = spec;
+function configurationOf(request: Request): Configuration {
   const name = databaseNameOf(request);
   // A tenant that is missing must not fall into the default database.
   if (typeof name !== 'string') {
-    throw new TypeError(`The database function of ${method} returned ${quote(name)}. Return a configured name.`);
+    throw new TypeError(`The database function of ${request.method} returned ${quote(name)}. Return a configured name.`);
   }
-  const configuration = configurationNamed(name, method);
+  return configurationNamed(name, request.method);
+}
+
+function transactionBelow(request: Request): StackedOn | undefined {
+  const spec = request.spec.stackedOn;
+  return spec && { configuration: configurationOf({ ...request, spec }), propagation: spec.options.propagation };
+}
+
+function planOf(request: Request): CallPlan {
+  const { spec, method, self, args, work } = request;
+  const { options, rules } = spec;
+  const configuration = configurationOf(request);
   const signal = valueOf(options.signal, request) ?? undefined;
   if (signal !== undefined && !isSignal(signal)) {
     throw new TypeError(
@@ -59,8 +69,9 @@ function planOf(request: Request): CallPlan {
   const { defaults, database } = configuration;
   const settings = options === NO_OPTIONS ? defaults : Object.assign({}, defaults, options);
   const { onBusy, transaction } = options;
-  const locked = spec.keys && inNamespace(spec.keys(self, args, method), configuration.namespace);
-  return {
+  const keys = spec.keys?.(self, args, method);
+  const locked = keys && inNamespace(keys, configuration.namespace);
+  const plan: CallPlan = {
     origin: 'library',
     method,
     keys: locked?.keys ?? NO_KEYS,
@@ -77,6 +88,7 @@ function planOf(request: Request): CallPlan {
     idempotency: idempotencyOf(request, configuration, settings),
     work,
   };
+  return keys && !spec.transactional ? followTransaction(plan, keys, transactionBelow(request)) : plan;
 }
 
 function resolve(handle: unknown, database: Database, method: string): TransactionLink | undefined {

@@ -36,6 +36,12 @@ export function inNamespace(set: KeySet, namespace: string | undefined): KeySet 
   return { keys, modes: set.modes && new Map(Array.from(set.modes, ([key, mode]) => [withNamespace(key, namespace), mode])) };
 }
 
+/** Both sets have the same modes, under different names. */
+export function unite(one: KeySet, other: KeySet): KeySet {
+  const keys = Object.freeze([...new Set([...one.keys, ...other.keys])].sort());
+  return { keys, modes: one.modes && new Map([...one.modes, ...(other.modes ?? [])]) };
+}
+
 /** One entry for each key: a list inside `shared` or `semaphore` is taken apart. */
 export function listKeys(value: unknown): unknown[] {
   const entries: unknown[] = Array.isArray(value) ? Array.from(value) : [value];

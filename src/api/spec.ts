@@ -22,6 +22,8 @@ export interface Spec {
   readonly rules: NestingRules;
   /** The `timeoutMs` that was given to a lock alone. */
   readonly lockTimeoutMs?: number | undefined;
+  /** For a lock that is a call of its own: the transaction of the same method. */
+  readonly stackedOn?: Spec | undefined;
   /** Stands in for `invoke`, and calls it. */
   readonly enter?: (request: Request) => Promise<unknown>;
 }

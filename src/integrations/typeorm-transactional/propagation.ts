@@ -22,10 +22,14 @@ interface Translation {
 
 let warnedOfNested = false;
 
+export function engineName(asked: `${Propagation}`): EnginePropagation {
+  return asked === 'NESTED' ? 'REQUIRES_NEW' : asked;
+}
+
 /** What the engine does for one of typeorm-transactional's propagations. Call it in the call's own context. */
 export function translate(asked: `${Propagation}`, around: Scope | undefined, singleConnection: boolean): Translation {
   if (asked === 'NESTED') warnOfNested();
-  const propagation = asked === 'NESTED' ? 'REQUIRES_NEW' : asked;
+  const propagation = engineName(asked);
   if (singleConnection && around?.live) return onSingleConnection(propagation, around);
   const ownHooks = around ? asked === 'NOT_SUPPORTED' : asked === 'NEVER' || asked === 'SUPPORTS';
   return { propagation, ownHooks };

@@ -8,7 +8,7 @@ import { quote } from '../../support/quote';
 import { enter } from './enter';
 import { IsolationLevel, Propagation } from './enums';
 import { checkKnownOptions } from './options';
-import { LENIENT_RULES } from './propagation';
+import { engineName, LENIENT_RULES } from './propagation';
 
 /** The options of `@Transactional`, `runInTransaction` and `wrapInTransaction`. */
 export interface WrapInTransactionOptions {
@@ -39,7 +39,11 @@ function lenientSpec(owner: string, given: unknown): LenientSpec {
   const options = checkKnownOptions<WrapInTransactionOptions>(owner, given, RULES);
   const { connectionName = DEFAULT_NAME, propagation = Propagation.REQUIRED, isolationLevel } = options;
   return {
-    options: { database: connectionName, ...(isolationLevel && { isolation: isolationLevel }) },
+    options: {
+      database: connectionName,
+      propagation: engineName(propagation),
+      ...(isolationLevel && { isolation: isolationLevel }),
+    },
     keys: undefined,
     transactional: true,
     rules: LENIENT_RULES,
