@@ -1,6 +1,5 @@
 import { Context } from '../engine/context';
 import { Hooks } from '../engine/transaction/hooks';
-import { interrupt } from '../engine/transaction/interrupt';
 import { Savepoint } from '../engine/transaction/savepoint';
 import type { Scope } from '../engine/transaction/scope';
 import type { TransactionGrants } from '../engine/transaction/transaction-grants';
@@ -125,7 +124,7 @@ export class Member extends Savepoint {
 
   /** A member that has run out of time may have a statement under way. */
   protected override beforeUndo(): Wait {
-    const { session, connection } = this.transaction;
-    return this.#aborted.raised && session.mutex.locked ? interrupt(connection) : undefined;
+    const { session } = this.transaction;
+    return this.#aborted.raised && session.mutex.locked ? session.interrupt() : undefined;
   }
 }

@@ -12,7 +12,7 @@ import { identify, run } from './runner';
 import { awaitSpareConnection } from './spare-connection';
 import { awaitFreshness, checkLeases } from './statement-rules';
 import { unlessBlockedByCaller } from './statement-wait';
-import { interruptOnLoss } from './transaction/interrupt';
+import { interruptOnLoss } from './interrupt-on-loss';
 import type { Transaction } from './transaction/transaction';
 
 const admitted = (): Promise<void> => Promise.resolve();

@@ -66,18 +66,19 @@ export function keepKeysUntil<T>(
   // of a grant that still stands must hear how this ends.
   const kept = except ? grants.filter(({ guard, parent, stands }) => guard !== except || parent || stands) : grants;
   if (kept.length === 0) return stored;
-  stillRuns ??= questionFor(except);
-  for (const grant of kept) grant.beginCommit(stillRuns);
-  return stored.finally(() => kept.forEach((grant) => void grant.endCommit(stillRuns)));
+  const commit = { session: except, stillRuns: stillRuns ?? questionFor(except) };
+  for (const grant of kept) grant.beginCommit(commit);
+  return stored.finally(() => kept.forEach((grant) => void grant.endCommit(commit)));
 }
 
 /** A COMMIT with no answer may still land, and a guard on another session does not wait for that. */
 export function keepKeysForALease(grants: readonly Grant[], except?: Committer, stillRuns = questionFor(except)): void {
   for (const grant of grants) {
     if ((grant.findGuard() ?? except) === except) continue;
-    grant.beginCommit(stillRuns);
+    const commit = { session: except, stillRuns };
+    grant.beginCommit(commit);
     const letReadsGo = holdBackReads(grant);
-    onceNoneRuns(grant.leaseMs, stillRuns ? [stillRuns] : [], () => (letReadsGo(), grant.endCommit(stillRuns)));
+    onceNoneRuns(grant.leaseMs, [commit], () => (letReadsGo(), grant.endCommit(commit)));
   }
 }
 

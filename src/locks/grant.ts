@@ -5,7 +5,7 @@ import { assert, transition } from '../support/assert';
 import { both, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
 import { Signal } from '../support/signal';
-import { CommitsUnderWay, type StillRuns } from './commits-under-way';
+import { CommitsUnderWay, type Commit } from './commits-under-way';
 import { evicted, isEviction } from './eviction';
 import type { GrantOwner, GrantTerms } from './grant-terms';
 import { isSameDatabase, type Guard } from './guard';
@@ -217,14 +217,19 @@ export class Grant {
   }
 
   /** Keeps the key, whatever happens to the grant, until `endCommit`. */
-  beginCommit(stillRuns?: StillRuns): void {
-    (this.#commits ??= new CommitsUnderWay()).begin(stillRuns);
-    this.parent?.beginCommit(stillRuns);
+  beginCommit(commit: Commit): void {
+    (this.#commits ??= new CommitsUnderWay()).begin(commit);
+    this.parent?.beginCommit(commit);
   }
 
-  endCommit(stillRuns?: StillRuns): Wait {
-    this.#commits?.end(stillRuns);
-    return both(this.#settle(), this.parent?.endCommit(stillRuns));
+  endCommit(commit: Commit): Wait {
+    this.#commits?.end(commit);
+    return both(this.#settle(), this.parent?.endCommit(commit));
+  }
+
+  /** Returns a promise while a COMMIT on another session needs its guard. */
+  commitsElsewhere(): Wait {
+    return this.#guard && this.#commits?.outside(this.#guard);
   }
 
   /** Returns a promise while it is open whether work has been stored under it. */

@@ -74,7 +74,7 @@ export const MUTATIONS: Mutation[] = [
   ]),
   shownBy('never settled', 'row-wait-before-rollback', 400, [
     'engine/steps/row-wait.ts',
-    'void interrupt(child.connection, child.session.isNeeded);',
+    'void child.session.interrupt();',
   ]),
   shownBy('lost update', 'key-kept-for-unanswered-commit', 64673, [
     INVARIANT,

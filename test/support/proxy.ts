@@ -9,12 +9,14 @@ export type Direction = 'up' | 'down';
  * - `drop`: it vanishes, and later chunks pass.
  * - `hold`: it waits for `restore()`, with all that follows in that direction on its connection.
  * - `hold-after`: it arrives, and all that follows it waits.
+ * - `hold-answer`: it arrives, and all that comes back on its connection waits.
  * - `cut-before`: the connection is reset, and the chunk never arrives.
  * - `cut-after`: the chunk arrives, but its sender is reset and hears no answer.
  * - `cut-and-hold`: its sender is reset, and the chunk arrives at `restore()`.
  * - a buffer: it arrives in the chunk's place.
  */
-export type Action = 'pass' | 'drop' | 'hold' | 'hold-after' | 'cut-before' | 'cut-after' | 'cut-and-hold' | Buffer;
+export type Action =
+  'pass' | 'drop' | 'hold' | 'hold-after' | 'hold-answer' | 'cut-before' | 'cut-after' | 'cut-and-hold' | Buffer;
 
 export interface Proxy {
   /** The server's URL, with the proxy's address in it. */
@@ -95,6 +97,7 @@ export async function startProxy(url: string): Promise<Proxy> {
     if (Buffer.isBuffer(rule.action)) forward(lane, rule.action);
     else if (rule.action !== 'drop' && rule.action !== 'cut-before') forward(lane, chunk);
     if (rule.action === 'hold-after') lane.held ??= [];
+    if (rule.action === 'hold-answer') [...lanes].find(({ from }) => from === lane.to)!.held ??= [];
     // The receiver of a `cut-after` sees an orderly end, since a reset could overtake the chunk.
     if (typeof rule.action === 'string' && rule.action.startsWith('cut-')) sever(lane.from);
     rule.fired(text);

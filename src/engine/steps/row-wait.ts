@@ -4,7 +4,6 @@ import { ROW_CHECK_MS, ROW_RECHECK_MS } from '../../support/limits';
 import type { Call } from '../call';
 import type { Gate } from '../gate';
 import { isBlockedBy, JOIN_OR_DEFER, possibleBlockers } from '../transaction/blockers';
-import { interrupt } from '../transaction/interrupt';
 import type { Transaction } from '../transaction/transaction';
 
 /** Ends a child's wait for a row that another transaction of its own chain has locked. */
@@ -83,6 +82,6 @@ export class RowWaitWatch {
     this.#deadlock = new DeadlockError(message, { key: child.grants.firstKey });
     if (child.state === 'open' || child.state === 'failed') return child.abort(this.#deadlock);
     // Its COMMIT waits, or a statement that its ROLLBACK has to follow.
-    void interrupt(child.connection, child.session.isNeeded);
+    void child.session.interrupt();
   }
 }

@@ -1,7 +1,6 @@
 import { ROLLBACK_MS } from '../../support/limits';
 import { settlesWithin, type Wait } from '../../support/promises';
 import { check, confirm, keepKeysUntil } from '../invariant';
-import { interrupt } from './interrupt';
 import { settleLostCommit } from './lost-commit';
 import { STATEMENT_FAILED, unexpectedRollback, type Scope } from './scope';
 import { Silence } from './silence-watch';
@@ -23,6 +22,8 @@ export async function commit(root: Scope, steps?: CommitSteps): Promise<void> {
   const listeners = transaction.announce('beforeCommit');
   if (listeners) await (steps?.awaitListeners?.(listeners) ?? listeners);
   for (;;) {
+    const others = session.outwaitCommits();
+    if (others) await transaction.aborted.race(others);
     const turn = lockForCommit(transaction);
     if (turn) await session.queueCommit(turn);
     // From here to `committing` nothing is awaited, so no call can join unseen.
@@ -75,8 +76,9 @@ export async function rollBack(root: Scope, cause: unknown): Promise<void> {
   transaction.moveTo('rolled-back');
   transaction.grants.loseThoseInUse(cause);
   await transaction.announceSafely('beforeRollback');
-  const interrupted =
-    aborted.raised && session.mutex.locked ? interrupt(transaction.connection, session.isNeeded) : undefined;
+  const interrupted = aborted.raised && session.mutex.locked ? session.interrupt() : undefined;
+  const others = session.outwaitCommits();
+  if (others) await others;
   const rolledBack = session.mutex
     // A cancellation still on its way could hit the connection's next user.
     .run(() => Promise.resolve(interrupted).then(() => session.rollBack()))

@@ -7,15 +7,23 @@ import { NO_GRANTS } from '../../locks/reliance';
 import { transition } from '../../support/assert';
 import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
 import { Mutex } from '../../support/mutex';
-import { both, ignore, settlesWithin, type Wait } from '../../support/promises';
+import { both, ignore, settlesWithin, start, type Wait } from '../../support/promises';
 import { Pool, type OpenSession } from '../pool';
 import { Heartbeat } from './heartbeat';
 import { connectionLost, loseWithSession, notKept } from './losses';
 import { Silence } from './silence-watch';
 
-/** `kept`: it has no transaction, and stays out of the pool for guards that are still needed. */
-type State = 'in-use' | 'kept' | 'closed';
-const NEXT: Record<State, State[]> = { 'in-use': ['kept', 'closed'], kept: ['in-use'], closed: [] };
+/**
+ * `kept`: it has no transaction, and stays out of the pool for guards that are still needed. `closing`: it is unfit for
+ * any work, but a COMMIT on another session needs its guards.
+ */
+type State = 'in-use' | 'kept' | 'closing' | 'closed';
+const NEXT: Record<State, State[]> = {
+  'in-use': ['kept', 'closing', 'closed'],
+  kept: ['in-use'],
+  closing: ['closed'],
+  closed: [],
+};
 
 export interface SessionUser {
   readonly state: string;
@@ -64,8 +72,9 @@ export class Session implements Guard, OpenSession {
     return this.#dirty;
   }
 
+  /** Whether the library still sends its own statements on it. */
   get usable(): boolean {
-    return this.#state !== 'closed' && !this.#dirty;
+    return this.#state === 'closing' || (this.#state !== 'closed' && !this.#dirty);
   }
 
   get guarded(): readonly Grant[] {
@@ -74,11 +83,6 @@ export class Session implements Guard, OpenSession {
 
   get kept(): readonly Grant[] {
     return this.#kept;
-  }
-
-  /** Whether other work needs one of its guards. */
-  get isNeeded(): boolean {
-    return this.#guarded.some(({ needed }) => needed);
   }
 
   get canKeepGuards(): boolean {
@@ -154,6 +158,11 @@ export class Session implements Guard, OpenSession {
     return this.heartbeat.confirm(eagerly, this.#guarded[0]?.key);
   }
 
+  /** Cancels the statement under way. Never fails, whatever the adapter does, since a rollback comes after it. */
+  async interrupt(): Promise<void> {
+    await start(async () => this.#connection.interrupt?.(this.#isNeeded)).catch(ignore);
+  }
+
   /** A COMMIT is under way from the moment that it queues behind statements that nobody awaited. */
   queueCommit(turn: Promise<unknown>): Promise<unknown> {
     return (this.#queuedCommit = turn.finally(() => (this.#queuedCommit = undefined)));
@@ -166,11 +175,17 @@ export class Session implements Guard, OpenSession {
     return settlesWithin(this.#queuedCommit?.then(answered, ignore) ?? answered(), LATE_WORK_MS);
   }
 
+  /** Before COMMIT or ROLLBACK, where no guard can outlast that. The others may be waiting for its rows, hence the limit. */
+  outwaitCommits(): Wait {
+    const commits = this.canKeepGuards || this.database.singleConnection ? undefined : this.#commitsElsewhere();
+    return commits && settlesWithin(commits, Math.min(...this.#guarded.map(({ leaseMs }) => leaseMs)));
+  }
+
   /** Before COMMIT or ROLLBACK, with the mutex: the guards that others need will outlast it, where that can be done. */
   keepNeededGuards(): Wait {
     const { control } = this;
     if (!control.keepGuards || !this.#connection.successor) return undefined;
-    if (this.#kept.length === 0 && !this.isNeeded) return undefined;
+    if (this.#kept.length === 0 && !this.#isNeeded) return undefined;
     this.#kept = this.#guarded.filter(({ needed }) => needed);
     return control.keepGuards([...new Set(this.#kept.map(({ guardKey }) => guardKey))]);
   }
@@ -187,7 +202,7 @@ export class Session implements Guard, OpenSession {
 
   /** Ends the transaction, if there is one, and with it the guards that nobody needs. Call it with the mutex. */
   async rollBack(): Promise<void> {
-    if (this.#dirty) return;
+    if (!this.usable) return;
     const keeping = this.keepNeededGuards();
     if (keeping) await keeping;
     this.giveUpOtherGrants();
@@ -200,6 +215,8 @@ export class Session implements Guard, OpenSession {
     // A clean connection is given back while the store answers. A dirty one may still have the guards.
     if (this.#dirty) {
       this.#loseGuards(undefined);
+      if (this.#state === 'in-use') this.#closeAfter(this.canKeepGuards ? this.#commitsElsewhere() : undefined);
+      if (this.#state === 'closing') return void (await closeGrants?.());
       this.#kept = NO_GRANTS;
       if (this.#state !== 'closed') await this.#close();
     }
@@ -236,6 +253,23 @@ export class Session implements Guard, OpenSession {
     if (this.#state === 'kept') handOver();
     else (this.#heirs ??= new Set()).add(handOver);
     return () => void this.#heirs?.delete(handOver);
+  }
+
+  /** Whether other work needs one of its guards. */
+  get #isNeeded(): boolean {
+    return this.#guarded.some(({ needed }) => needed);
+  }
+
+  #commitsElsewhere(): Wait {
+    return this.#guarded.reduce<Wait>((commits, grant) => both(commits, grant.commitsElsewhere()), undefined);
+  }
+
+  /** Its transaction must still end, since those COMMITs may be waiting for its rows. Failing that, the server ends it. */
+  #closeAfter(commits: Wait): void {
+    if (!commits) return;
+    this.#state = transition(NEXT, this.#state, 'closing');
+    this.mutex.run(() => this.rollBack()).catch(() => this.heartbeat.stop());
+    void commits.then(() => this.#close()).then(() => this.release());
   }
 
   /** The server keeps their guards until this transaction ends, which may itself be waiting for the keys. */

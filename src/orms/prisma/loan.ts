@@ -26,6 +26,8 @@ export class Loan {
   follow: Follow = (answer) => answer;
   /** Prisma has ended the transaction by itself, as `$disconnect()` does. */
   onRecall: () => void = ignore;
+  /** A request is many statements, and a cancellation can arrive between two of them. So the rest are refused. */
+  interrupted = false;
   private unanswered: Promise<unknown> | undefined;
 
   /** The adapter, with a pool that hands out this loan. */
@@ -77,6 +79,7 @@ export class Loan {
       if (BOUNDARY.test(query.text ?? query.sql ?? '')) return {};
       throw new Error('The transaction has ended, and its connection has gone back to the pool.');
     }
+    if (this.interrupted) throw new Error('This request was cancelled, since its transaction is rolling back.');
     return await this.follow(send());
   }
 }

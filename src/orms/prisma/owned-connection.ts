@@ -101,6 +101,7 @@ class OwnedConnection<Raw> implements PrismaConnection {
   }
 
   interrupt(keepSession?: boolean): Promise<void> {
+    this.loan.interrupted = true;
     return (keepSession ? undefined : this.wire.endSession?.(this.session.client)) ?? this.session.interrupt();
   }
 
@@ -146,6 +147,8 @@ class OwnedConnection<Raw> implements PrismaConnection {
   }
 
   private async run(statements: readonly string[], send: () => Promise<SqlResult>): Promise<SqlResult> {
+    // The library's own SQL has its turn only after the request that was interrupted.
+    this.loan.interrupted = false;
     const { logQueries } = this.client._engineConfig;
     const startedAt = performance.now();
     try {

@@ -2,8 +2,11 @@ import { setImmediate } from 'node:timers/promises';
 import { expect } from 'chai';
 import { withLockedTransaction, withTransaction } from 'locked-transactional';
 import { createClient, driverAdapter } from '../../support/prisma/client';
+import { startProxy } from '../../support/proxy';
 import { uniqueKey } from '../../support/stack';
 import { describePrisma, expectDeadlockRetried, failureOf, row, until, type Prisma } from './scene';
+
+const CANCEL_REQUEST = new RegExp(Buffer.from('04d216', 'hex').toString('latin1') + '\\.');
 
 describePrisma('connections', (scene) => {
   const postgres = scene.options.dialect === 'postgres';
@@ -126,6 +129,21 @@ describePrisma(
         });
       });
     }
+
+    it('sends no more of a nested write whose cancellation came between two statements', async () => {
+      const proxy = await startProxy(scene.options.url);
+      const prisma = scene.open({ url: proxy.url });
+      const id = uniqueKey();
+      const cancelled = proxy.once('up', CANCEL_REQUEST, 'pass');
+      void proxy.once('up', /prisma_author/, 'hold-answer');
+      const write = () => prisma.author.create({ data: { id, books: { create: { id } } } });
+      const failed = failureOf(withLockedTransaction({ key: id, timeoutMs: 500 }, write));
+      await cancelled;
+      proxy.restore();
+      const next = proxy.once('up', /prisma_book|ROLLBACK/, 'pass');
+      expect([(await failed).name, /ROLLBACK/.test(await next)]).to.eql(['TransactionTimeoutError', true]);
+      await prisma.$disconnect().finally(proxy.close);
+    });
 
     it('keeps the connection after a COMMIT that the server refuses', async () => {
       const prisma = scene.open({ poolSize: 1 });

@@ -1,17 +1,7 @@
-import type { Connection } from '../../contracts/connection';
-import type { Grant } from '../../locks/grant';
-import { Timer } from '../../support/clock';
-import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
-import { settlesWithin, start, type Wait } from '../../support/promises';
-
-/** Never fails, whatever the adapter does, since the rollback that frees the keys comes after it. */
-export async function interrupt(connection: Connection, keepSession = false): Promise<void> {
-  try {
-    await connection.interrupt?.(keepSession);
-  } catch {
-    // The statement runs on, and the wait for the rollback has a limit.
-  }
-}
+import type { Grant } from '../locks/grant';
+import { Timer } from '../support/clock';
+import { ASK_AGAIN_MS, ROLLBACK_MS } from '../support/limits';
+import { settlesWithin, start, type Wait } from '../support/promises';
 
 /**
  * For a write that commits by itself, and could do so after its key has gone to another. A cancellation may come too
