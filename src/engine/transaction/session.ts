@@ -3,14 +3,14 @@ import type { Fault, TransactionControl } from '../../contracts/control';
 import type { Database } from '../../contracts/database';
 import type { Grant } from '../../locks/grant';
 import type { Guard } from '../../locks/guard';
-import { NO_GRANTS } from '../../locks/reliance';
 import { transition } from '../../support/assert';
 import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
 import { Mutex } from '../../support/mutex';
 import { both, ignore, settlesWithin, start, type Wait } from '../../support/promises';
 import { Pool, type OpenSession } from '../pool';
+import { GuardedGrants } from './guarded-grants';
 import { Heartbeat } from './heartbeat';
-import { connectionLost, loseWithSession, notKept } from './losses';
+import { connectionLost } from './losses';
 import { Silence } from './silence-watch';
 
 /**
@@ -42,14 +42,12 @@ export class Session implements Guard, OpenSession {
   readonly heartbeat: Heartbeat = new Heartbeat(this);
   readonly control: TransactionControl;
   readonly #pool: Pool;
+  readonly #grants = new GuardedGrants();
   #connection: Connection;
   #usedAt = performance.now();
   #state: State = 'in-use';
   #dirty = false;
   #user: SessionUser | undefined;
-  #guarded: Grant[] = [];
-  /** Those of them that outlast the present transaction. */
-  #kept = NO_GRANTS;
   #heirs: Set<() => void> | undefined;
   #queuedCommit: Promise<unknown> | undefined;
 
@@ -78,11 +76,11 @@ export class Session implements Guard, OpenSession {
   }
 
   get guarded(): readonly Grant[] {
-    return this.#guarded;
+    return this.#grants.all;
   }
 
   get kept(): readonly Grant[] {
-    return this.#kept;
+    return this.#grants.kept;
   }
 
   get canKeepGuards(): boolean {
@@ -101,7 +99,7 @@ export class Session implements Guard, OpenSession {
 
   use(user: SessionUser): void {
     this.#user = user;
-    if (this.#kept.length > 0) void this.#forgetUnneeded();
+    if (this.kept.length > 0) void this.#grants.forgetUnneeded();
   }
 
   markDirty(): void {
@@ -109,7 +107,7 @@ export class Session implements Guard, OpenSession {
   }
 
   addGuard(grant: Grant, guardKey?: string): void {
-    this.#guarded.push(grant);
+    this.#grants.add(grant);
     grant.attachGuard(this, guardKey);
     if (this.control.ping) this.heartbeat.keepUp(grant.leaseMs);
   }
@@ -135,7 +133,7 @@ export class Session implements Guard, OpenSession {
 
   /** Runs the task with the mutex, before a method starts. A session that was inherited may turn out to be silent. */
   prepare<T>(task: () => Promise<T>): Promise<T> {
-    const key = this.#guarded[0]?.key;
+    const key = this.guarded[0]?.key;
     const done = this.mutex.run(task);
     if (key === undefined) return done;
     return this.heartbeat.silenced.race(done).catch((error: unknown) => {
@@ -147,7 +145,7 @@ export class Session implements Guard, OpenSession {
     if (this.#state === 'closed') return;
     this.#dirty = true;
     this.#user?.connectionBroke(cause);
-    this.#loseGuards(cause);
+    this.#grants.loseAll(cause);
   }
 
   abort(reason: unknown): void {
@@ -155,12 +153,12 @@ export class Session implements Guard, OpenSession {
   }
 
   confirm(eagerly: boolean): Wait {
-    return this.heartbeat.confirm(eagerly, this.#guarded[0]?.key);
+    return this.heartbeat.confirm(eagerly, this.guarded[0]?.key);
   }
 
   /** Cancels the statement under way. Never fails, whatever the adapter does, since a rollback comes after it. */
   async interrupt(): Promise<void> {
-    await start(async () => this.#connection.interrupt?.(this.#isNeeded)).catch(ignore);
+    await start(async () => this.#connection.interrupt?.(this.#grants.anyNeeded)).catch(ignore);
   }
 
   /** A COMMIT is under way from the moment that it queues behind statements that nobody awaited. */
@@ -177,27 +175,22 @@ export class Session implements Guard, OpenSession {
 
   /** Before COMMIT or ROLLBACK, where no guard can outlast that. The others may be waiting for its rows, hence the limit. */
   outwaitCommits(): Wait {
-    const commits = this.canKeepGuards || this.database.singleConnection ? undefined : this.#commitsElsewhere();
-    return commits && settlesWithin(commits, Math.min(...this.#guarded.map(({ leaseMs }) => leaseMs)));
+    const commits = this.canKeepGuards || this.database.singleConnection ? undefined : this.#grants.commitsElsewhere();
+    return commits && settlesWithin(commits, Math.min(...this.guarded.map(({ leaseMs }) => leaseMs)));
   }
 
   /** Before COMMIT or ROLLBACK, with the mutex: the guards that others need will outlast it, where that can be done. */
   keepNeededGuards(): Wait {
     const { control } = this;
     if (!control.keepGuards || !this.#connection.successor) return undefined;
-    if (this.#kept.length === 0 && !this.#isNeeded) return undefined;
-    this.#kept = this.#guarded.filter(({ needed }) => needed);
-    return control.keepGuards([...new Set(this.#kept.map(({ guardKey }) => guardKey))]);
+    if (this.kept.length === 0 && !this.#grants.anyNeeded) return undefined;
+    return control.keepGuards(this.#grants.keepNeeded());
   }
 
   /** As COMMIT or ROLLBACK is sent: the other grants go with their guards. */
   giveUpOtherGrants(): void {
-    if (this.#kept.length === 0) this.heartbeat.rest();
-    for (const grant of this.#guarded) {
-      if (this.#kept.includes(grant) || !grant.stands) continue;
-      if (grant.needed) grant.lose(notKept(grant.key));
-      else grant.release();
-    }
+    if (this.kept.length === 0) this.heartbeat.rest();
+    this.#grants.giveUpOthers();
   }
 
   /** Ends the transaction, if there is one, and with it the guards that nobody needs. Call it with the mutex. */
@@ -214,18 +207,16 @@ export class Session implements Guard, OpenSession {
   async release(closeGrants?: () => Wait): Promise<void> {
     // A clean connection is given back while the store answers. A dirty one may still have the guards.
     if (this.#dirty) {
-      this.#loseGuards(undefined);
-      if (this.#state === 'in-use') this.#closeAfter(this.canKeepGuards ? this.#commitsElsewhere() : undefined);
+      this.#grants.loseAll(undefined);
+      if (this.#state === 'in-use') this.#closeAfter(this.canKeepGuards ? this.#grants.commitsElsewhere() : undefined);
       if (this.#state === 'closing') return void (await closeGrants?.());
-      this.#kept = NO_GRANTS;
+      this.#grants.keepNone();
       if (this.#state !== 'closed') await this.#close();
     }
-    let released: Wait;
-    for (const grant of this.#guarded) if (!this.#kept.includes(grant)) released = both(released, grant.detachGuard());
-    this.#guarded = [...this.#kept];
+    let released = this.#grants.detachOthers();
     this.heartbeat.updateNotes();
     released = both(released, closeGrants?.());
-    const returned = this.#state === 'closed' ? undefined : this.#kept.length > 0 ? this.#keep() : this.#close();
+    const returned = this.#state === 'closed' ? undefined : this.kept.length > 0 ? this.#keep() : this.#close();
     if (returned) await returned;
     if (released) await released;
   }
@@ -238,7 +229,7 @@ export class Session implements Guard, OpenSession {
   }
 
   dropUnneeded(): Wait {
-    if (this.#state !== 'kept') return this.#user?.state === 'open' ? this.#forgetUnneeded() : undefined;
+    if (this.#state !== 'kept') return this.#user?.state === 'open' ? this.#grants.forgetUnneeded() : undefined;
     this.#state = transition(NEXT, this.#state, 'in-use');
     return settlesWithin(this.rollBackAndRelease(), RELEASE_MS);
   }
@@ -255,30 +246,12 @@ export class Session implements Guard, OpenSession {
     return () => void this.#heirs?.delete(handOver);
   }
 
-  /** Whether other work needs one of its guards. */
-  get #isNeeded(): boolean {
-    return this.#guarded.some(({ needed }) => needed);
-  }
-
-  #commitsElsewhere(): Wait {
-    return this.#guarded.reduce<Wait>((commits, grant) => both(commits, grant.commitsElsewhere()), undefined);
-  }
-
   /** Its transaction must still end, since those COMMITs may be waiting for its rows. Failing that, the server ends it. */
   #closeAfter(commits: Wait): void {
     if (!commits) return;
     this.#state = transition(NEXT, this.#state, 'closing');
     this.mutex.run(() => this.rollBack()).catch(() => this.heartbeat.stop());
     void commits.then(() => this.#close()).then(() => this.release());
-  }
-
-  /** The server keeps their guards until this transaction ends, which may itself be waiting for the keys. */
-  #forgetUnneeded(): Wait {
-    const unneeded = this.#kept.filter(({ stands, needed }) => !stands && !needed);
-    if (unneeded.length === 0) return undefined;
-    this.#kept = this.#kept.filter((grant) => !unneeded.includes(grant));
-    this.#guarded = this.#guarded.filter((grant) => !unneeded.includes(grant));
-    return unneeded.reduce<Wait>((released, grant) => both(released, grant.detachGuard()), undefined);
   }
 
   async #renewConnection(): Promise<Session> {
@@ -294,14 +267,10 @@ export class Session implements Guard, OpenSession {
 
   #keep(): Wait {
     this.#state = transition(NEXT, this.#state, 'kept');
-    if (!this.#guarded.every(({ needed }) => needed)) return this.dropUnneeded();
+    if (!this.guarded.every(({ needed }) => needed)) return this.dropUnneeded();
     const [first] = this.#heirs ?? [];
     first?.();
     return undefined;
-  }
-
-  #loseGuards(cause: unknown): void {
-    loseWithSession(this.#guarded, this.#kept, cause);
   }
 
   #close(): Wait {
