@@ -81,6 +81,11 @@ export const MUTATIONS: Mutation[] = [
     'if ((grant.findGuard() ?? except) === except) continue;',
     'continue;',
   ]),
+  shownBy('lost update', 'guard-open-under-commit', 395, [
+    'engine/transaction/session.ts',
+    'if (!commits) return;',
+    'return;',
+  ]),
   shownBy('lost update', 'reads-behind-unanswered-commit', 2297, [INVARIANT, 'holdBackReads(grant)', '() => {}']),
   shownBy('lost update', 'reads-behind-given-up-call', 197, [INHERITANCE, '.then(holdBackReads(root))']),
   shownBy('lost update', 'revoked-inheritance', 1397, [INHERITANCE, 'relied.filter(({ stands }) => stands)', '[]']),

@@ -19,19 +19,26 @@ export function simulatedEvidence({ world, commits }: Server): Evidence {
   function slippedThrough({ id, process, transaction }: Statement, key: string, guarded: boolean): boolean {
     const commit = commits.get(id);
     if (!commit) return false;
+    const isInTheGap = ({ at, knownAt }: Loss, checkedAt: number): boolean => at <= commit.at && knownAt >= checkedAt;
+    const endedSessions = losses.filter(
+      (loss) =>
+        loss.key === key &&
+        loss.process === process &&
+        loss.cause === 'session ended' &&
+        loss.session !== commit.session,
+    );
+    // The library must not close a guard's session under a COMMIT that the server shows to be running.
+    if (commit.stalled && endedSessions.some((loss) => loss.closed && isInTheGap(loss, commit.sentAt))) return false;
     // A key whose guard is on another session is kept for a lease after a COMMIT with no answer, and no longer.
     const isOwnKey = transaction?.holders.some((holder) => holder.key === key && holder.first);
     if (!isOwnKey && commit.at - commit.sentAt > LEASE_MS) return true;
     // A transaction's guard stands in for the lease from its start, so that is the lease's last check.
     const leaseCheckedAt = transaction?.owner.startedMs ?? commit.sentAt;
-    return losses.some(
-      (loss) =>
-        loss.key === key &&
-        loss.process === process &&
-        (loss.cause === 'lease ended' ? !guarded : loss.cause === 'session ended' && loss.session !== commit.session) &&
-        loss.at <= commit.at &&
-        loss.knownAt >= (loss.cause === 'lease ended' ? leaseCheckedAt : commit.sentAt),
+    const endedLeases = losses.filter(
+      (loss) => loss.key === key && loss.process === process && loss.cause === 'lease ended',
     );
+    if (!guarded && endedLeases.some((loss) => isInTheGap(loss, leaseCheckedAt))) return true;
+    return endedSessions.some((loss) => isInTheGap(loss, commit.sentAt));
   }
   return {
     troubled,

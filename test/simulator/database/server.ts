@@ -21,6 +21,8 @@ export interface Commit {
   /** When the process sent the COMMIT, or the statement that committed by itself. */
   sentAt: number;
   session: number;
+  /** Whether it waited on the server. */
+  stalled: boolean;
 }
 
 export class SqlError extends Error {

@@ -39,6 +39,7 @@ export abstract class Session {
   #sentAt = 0;
   #timers: Scheduled[] = [];
   #closing = false;
+  #stalled = false;
 
   constructor(
     protected readonly server: Server,
@@ -56,11 +57,12 @@ export abstract class Session {
   protected abstract eviction(): { afterMs: number; error: () => SqlError | undefined } | undefined;
 
   get running(): boolean {
-    return this.alive && this.#work !== undefined;
+    return this.alive && (this.#work !== undefined || this.#stalled);
   }
 
   /** Until its next message, it is at work and not silent. */
   stall(): void {
+    this.#stalled = true;
     this.#clearTimers();
   }
 
@@ -86,8 +88,8 @@ export abstract class Session {
   /** The client has closed the socket at `sentAt`. A server notices that only between statements. */
   close(sentAt: number): void {
     this.#sentAt = sentAt;
-    if (this.#work) this.#closing = true;
-    else this.end(undefined, sentAt);
+    this.#closing = true;
+    if (!this.#work) this.end(undefined, sentAt);
   }
 
   end(error: SqlError | undefined, knownAt = Infinity): void {
@@ -149,7 +151,12 @@ export abstract class Session {
     if (fault) world.trouble(`${fault} on db${this.id}`);
     if (this.hasWritten && (!fault || fault === 'lose answer to COMMIT')) {
       this.log?.(`(stores ${writes.map(({ row, value }) => `${row} = ${value}`).join(', ') || 'only results'})`);
-      this.server.store(writes, results, { at: world.scheduler.now, sentAt: this.#sentAt, session: this.id });
+      this.server.store(writes, results, {
+        at: world.scheduler.now,
+        sentAt: this.#sentAt,
+        session: this.id,
+        stalled: this.#stalled,
+      });
     }
     if (fault && fault !== 'refuse COMMIT') this.end(undefined);
     this.undoFrom(0);
@@ -165,6 +172,7 @@ export abstract class Session {
       cause,
       process: this.process,
       session: this.id,
+      closed: this.#closing,
       at: world.scheduler.now,
       knownAt,
     }));
@@ -216,6 +224,7 @@ export abstract class Session {
       outcome = error;
     }
     this.#work = undefined;
+    this.#stalled = false;
     if (!this.alive) return;
     if (this.#closing) return this.end(undefined, this.#sentAt);
     this.client.answer(outcome);

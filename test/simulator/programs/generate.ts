@@ -9,6 +9,7 @@ import { drawNarrowCase } from './draw-narrow-case';
 import { drawOptions } from './draw-options';
 import { drawRelay } from './draw-relay';
 import { drawResults } from './draw-results';
+import { drawSlowEnding } from './draw-slow-ending';
 import { KEYS, LARGE_POOL, LEASE_MS, type CallOptions, type CallStep, type Program, type Step } from './program';
 
 /** What is known of the code being drawn. It steers the draw towards correct programs: the checker has the last word. */
@@ -255,6 +256,7 @@ class Generator {
 export function generate(seed: number, engine: 'current' | 'release' = 'current'): Program {
   if (seed % 100 === 99 && engine === 'current') return drawLateLease(seed);
   if (seed % 100 === 97 && engine === 'current') return drawFallback(seed);
+  if (seed % 100 === 95 && engine === 'current') return drawSlowEnding(seed);
   if (seed % 25 === 11 && engine === 'current') return drawRelay(seed);
   const program = new Generator(seed).program();
   if (engine === 'release') return program;

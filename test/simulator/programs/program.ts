@@ -24,6 +24,7 @@ export interface CallOptions {
   batch?: boolean;
   timeoutMs?: number;
   waitMs?: number;
+  leaseMs?: number;
   guard?: boolean;
   holdAtLeastMs?: number;
   idempotencyKey?: string;

@@ -9,6 +9,8 @@ export interface Loss {
   process: number;
   cause: 'lease ended' | 'session ended' | 'rollback';
   session?: number;
+  /** Whether the process itself closed that session. */
+  closed?: boolean;
   at: number;
   /** From when the process could know, by a message or by its own clock. */
   knownAt: number;
