@@ -5,7 +5,7 @@ import { letNextIn, performIn, runAfterHooks, timedOut } from '../engine/steps/c
 import { commit, rollBack } from '../engine/transaction/completion';
 import type { Scope } from '../engine/transaction/scope';
 import { TransactionGrants } from '../engine/transaction/transaction-grants';
-import { CommitUnknownError, DeadlockError, PropagationError } from '../errors';
+import { DeadlockError } from '../errors';
 import type { Grant } from '../locks/grant';
 import type { LockQueue } from '../locks/lock-queue';
 import type { LockRequest } from '../locks/lock-request';
@@ -14,6 +14,7 @@ import { Timer } from '../support/clock';
 import { DATABASE_ANSWER_MS, DEADLOCK_CHECK_MS, MAX_BATCH_MS, SLOW_MEMBER_MS } from '../support/limits';
 import { deferred, failure, ignore, type Outcome, type Wait } from '../support/promises';
 import { quote } from '../support/quote';
+import { sharedError, stale } from './failures';
 import { Member } from './member';
 
 const MAX_MEMBERS = 32;
@@ -57,7 +58,7 @@ export class Batch {
         return { failed: false, value: undefined };
       } catch (error) {
         await rollBack(root, error);
-        return failure(transaction.control.committedEarly ? partlyStored(call, error) : error);
+        return failure(sharedError(call, transaction, error));
       }
     });
     context.end();
@@ -93,7 +94,8 @@ export class Batch {
     this.#memberDone.resolve();
     // Even an error may rest on what earlier members wrote, so it waits for their commit.
     const shared = await this.#ended.promise;
-    const outcome = shared.failed ? shared : own;
+    const causedIt = own.failed && own.error === transaction.failed.reason && !transaction.control.committedEarly;
+    const outcome = shared.failed && !causedIt ? shared : own;
     if (member) call.reporter.completed(transaction, member.completion, outcome.failed ? outcome.error : undefined);
     closed?.();
     // A repeat of an older request has no work in the batch, and no receipt that could settle a lost COMMIT.
@@ -201,20 +203,4 @@ function endSelfWait(member: Member, { plan: { method, keys }, selfWaitMs }: Cal
 
 async function refuseSnapshot(call: Call, scope: Scope): Promise<void> {
   if (await scope.exclusive(() => scope.transaction.control.keepsSnapshot())) throw stale(call);
-}
-
-function stale({ plan: { method, keys } }: Call): PropagationError {
-  return new PropagationError(
-    `${method} runs in a batch, and also outside its transaction (REQUIRES_NEW, NOT_SUPPORTED), so a read would miss ` +
-      `what was written under ${quote(keys[0])}. Read first, in the method's own transaction, or set batch: false.`,
-    { key: keys[0] },
-  );
-}
-
-function partlyStored({ plan: { keys } }: Call, cause: unknown): CommitUnknownError {
-  return new CommitUnknownError(
-    `A procedure or DDL may have committed the batch on ${quote(keys[0])}, which then failed, so this call's work may or may not ` +
-      'be stored. Read it back under the same key, and set batch: false on the method that sends such SQL.',
-    { key: keys[0], cause },
-  );
 }
