@@ -74,6 +74,8 @@ export interface TransactionControl {
   keepsSnapshot(): Promise<boolean>;
   /** The user's next statement may set a level, of the transaction or of the session. */
   beforeIsolationIsSet?(): Promise<unknown>;
+  /** SQL that could not wait for that may have set one. */
+  doubtIsolation?(): void;
   /** Sends the user's statement, and finds out whether it has ended the transaction. After a rollback it rejects. */
   watch?<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T>;
   /** The user's statement is sent in a way that may hide its error, as when a stream is closed early. */

@@ -20,7 +20,7 @@ import * as statements from './mysql-sql';
 import { noteOf } from './notes';
 import type { SqlChannel } from './sql-channel';
 import { StandardControl } from './standard-control';
-import { changesSession, mayEndTransaction, runsRoutine } from './statement-text';
+import { changesSession, mayEndTransaction, runsRoutine, setsIsolation } from './statement-text';
 
 /**
  * MySQL and MariaDB. A named lock belongs to the session: it survives savepoints and COMMIT, until `cleanUp`.
@@ -33,6 +33,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   private undoneBy: { error: unknown } | undefined;
   private mayBeUndone = false;
   private mayHaveEnded = false;
+  /** Whether the open transaction, or else the next, may have another level than the session's. */
+  private levelInDoubt = false;
   private procedures: ProcedureWatch | undefined;
 
   constructor(
@@ -62,6 +64,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.mayBeUndone = this.mayHaveEnded = this.mayHaveRestarted = false;
     if (start.length === 0) return 'held';
     this.level = request.isolation;
+    if (this.level) this.levelInDoubt = false;
     await this.sql.run(start).catch((error: unknown) => {
       if (this.sql.codeOf(error) !== LEVEL_IN_TRANSACTION) throw error;
       // The connection's last user has left one open, which START TRANSACTION would have committed.
@@ -88,12 +91,16 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   async keepsSnapshot(): Promise<boolean> {
     // The server does not tell the level of a transaction that the user's SQL has begun in place of this one.
     if ((this.mayHaveRestarted || this.committedEarly) && !this.procedures?.leftNoTransaction) return true;
-    return !(await this.isolation()).startsWith('READ ');
+    return this.levelInDoubt || !(await this.isolation()).startsWith('READ ');
   }
 
   /** The open transaction keeps its level, and the server would no longer tell it. */
   beforeIsolationIsSet(): Promise<unknown> {
     return this.isolation();
+  }
+
+  doubtIsolation(): void {
+    this.levelInDoubt ||= !this.open || !this.level;
   }
 
   /** SQL that commits takes the savepoints with it, and has stored their work. */
@@ -180,6 +187,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
 
   watch<T>(sql: string, send: () => PromiseLike<T>): PromiseLike<T> {
     this.changedSession ||= changesSession(sql);
+    if (!this.open && setsIsolation(sql) && !/committed/i.test(sql)) this.doubtIsolation();
     if (!mayEndTransaction(sql)) return send();
     return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(
       sql,
@@ -223,7 +231,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   /** With completion_type CHAIN, the server begins another transaction, which the connection's next user would get. */
   private async end(how: 'COMMIT' | 'ROLLBACK'): Promise<void> {
     const { inTransaction } = await this.sql.run([how]);
-    this.open = false;
+    this.open = this.levelInDoubt = false;
     if (inTransaction) await this.sql.run(['ROLLBACK AND NO CHAIN']).catch(ignore);
   }
 

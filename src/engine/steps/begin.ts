@@ -107,7 +107,7 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   const root = Gate.open(transaction);
   try {
     const listeners = transaction.announce('beforeBegin');
-    if (listeners) await listeners;
+    if (listeners) await listeners.then(() => transaction.forgetStatementsBeforeBegin());
     check(call.reliance.grants);
     await sendBegin(request, transaction, line);
     const predecessor = grants[0]?.terms.predecessor;

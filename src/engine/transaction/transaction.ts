@@ -160,6 +160,11 @@ export class Transaction implements SessionUser {
     if (!this.touched) this.#touchedAt = at ?? performance.now();
   }
 
+  /** They are no part of it, except on a session that has kept guards, which may have a transaction open for them. */
+  forgetStatementsBeforeBegin(): void {
+    if (this.session.guarded.length === 0) this.#touchedAt = Infinity;
+  }
+
   noteProvesNothing(): void {
     this.#provesNothing = true;
   }

@@ -114,6 +114,7 @@ export function admitPastGate(link: TransactionLink, sql: string, host: Database
   const refusal = boundaryErrorUnderLock(link, sql, host);
   if (refusal) throw refusal;
   link.admit?.(() => isRead(sql));
+  if (setsIsolation(sql)) link.connection.control.doubtIsolation?.();
 }
 
 /** For the COMMIT of a transaction that the user began, and that a locked call has written in. */

@@ -26,6 +26,8 @@ export interface Driver {
   /** Takes over a runner that is connected. `begun`: the user has started its transaction. */
   open(runner: Runner, begun: Begun | undefined): Session;
   isConflict(error: unknown): boolean;
+  /** The runner's connection goes back to the pool, with a level that SQL has set for its next transaction. */
+  noteLeftLevel?(runner: Runner): void;
 }
 
 /**

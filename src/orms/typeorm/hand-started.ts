@@ -2,7 +2,14 @@ import type { QueryRunner } from 'typeorm';
 import type { Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
-import { boundaryIn, isRead, isRollback, runsRoutine, savepointCommandsIn } from '../../sql/statement-text';
+import {
+  boundaryIn,
+  isRead,
+  isRollback,
+  runsRoutine,
+  savepointCommandsIn,
+  takesSnapshot,
+} from '../../sql/statement-text';
 import { start } from '../../support/promises';
 import { writesIn, type Driver } from './driver';
 import { onNextUse } from './driver-connection';
@@ -30,7 +37,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
   starting = false;
   /** The names that the user has set with SQL, newest last. */
   readonly savepoints = new Set<string>();
-  #beginSent = false;
+  #begin: 'unsent' | 'sent' | 'answered' = 'unsent';
   #forbidden: Error | undefined;
   #keepsSnapshot: Promise<boolean> | undefined;
 
@@ -89,11 +96,11 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
   admit(sql: string, host: DatabaseHost | undefined, opens: boolean): Promise<void> | undefined {
-    if (this.isOpening(sql)) return void (this.#beginSent ||= !sql.startsWith('SET'));
+    if (this.isOpening(sql)) return void (sql.startsWith('SET') || (this.#begin = 'sent'));
     const refusal = this.refusal();
     if (refusal && !isRollback(sql)) return Promise.reject(refusal);
     // A subscriber's statement may come before BEGIN.
-    if (!opens && (this.raw || this.#beginSent || this.runner.transactionDepth > 0)) this.noteStatement();
+    if (!opens && (this.raw || this.#begin !== 'unsent' || this.runner.transactionDepth > 0)) this.noteStatement();
     if (!host?.isUnderLock()) return undefined;
     return start(() => {
       if (writesIn(this.driver, sql)) host.foreignWrite(this);
@@ -106,6 +113,12 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
     const isInTime = this.starting || this.implicit || !this.driver.hasGuard;
     this.isolation = (isInTime ? named : undefined) ?? this.isolation ?? 'REPEATABLE READ';
     this.#keepsSnapshot = undefined;
+  }
+
+  /** On MySQL the level is set before BEGIN, for the next transaction. A subscriber's statement may be that. */
+  noteIfLevelUsedUp(sql: string): void {
+    if (!this.starting || this.#begin === 'answered' || !this.isolation?.startsWith('READ ')) return;
+    if (!this.isOpening(sql) && takesSnapshot(sql)) this.isolation = undefined;
   }
 
   noteIfRestarted(sql: string): void {
@@ -121,8 +134,9 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
     }
   }
 
-  /** Call it once BEGIN has been answered. */
-  watchDriver(): void {
+  /** For BEGIN, or the SQL that sets its level. */
+  noteAnswer(opening: string): void {
+    if (!opening.startsWith('SET')) this.#begin = 'answered';
     if (this.driver.singleConnection) return;
     onNextUse(this.runner, (sql) => {
       if (this.isOpening(sql)) return;

@@ -87,6 +87,7 @@ const mysql2: SqlDriver<MysqlClient> = {
 export function mysqlDriver(dataSource: DataSource): Driver {
   const hints: MysqlHints = {};
   const dialect = mysqlDialect(hints);
+  const withLeftLevel = new WeakSet<MysqlClient>();
   return {
     hasGuard: true,
     identity: () => dialect.identity ?? null,
@@ -94,11 +95,14 @@ export function mysqlDriver(dataSource: DataSource): Driver {
     commitsDdl: true,
     status: { ...status, rollsBack: (error) => isConflict(dialect, mysql2, error) },
     isConflict: (error) => isConflict(dialect, mysql2, error),
+    noteLeftLevel: (runner) => void withLeftLevel.add(clientOf<MysqlClient>(runner)),
     open(runner, begun) {
       const client = clientOf<MysqlClient>(runner);
       hints.database ??= client.config.database ?? '';
       const session = new DriverSession(dialect, mysql2, client, logged(dataSource, runner), begun);
       const { control, codeOf } = session;
+      // A transaction that the user began may be opened here more than once.
+      if (begun ? withLeftLevel.has(client) : withLeftLevel.delete(client)) control.doubtIsolation();
       let observer: MysqlClient | undefined;
       return {
         control,

@@ -43,6 +43,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       // The statement may use the level up.
       nextIsolation = undefined;
     }
+    current?.noteIfLevelUsedUp(sql);
     current?.noteIfRestarted(sql);
     current?.noteSavepoints(sql);
     const automatic = setsAutocommit(sql);
@@ -68,7 +69,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       const begun = unjoined(runner);
       if (!begun || (begun === before && !begun.isOpening(sql))) return send();
       const answer = begun.admit(sql, source.host(), true)?.then(send) ?? send();
-      return answer.then((result) => (begun.watchDriver(), result));
+      return answer.then((result) => (begun.noteAnswer(sql), result));
     };
     return before?.admit(sql, source.host(), false)?.then(sendWatched) ?? sendWatched();
   };
@@ -101,7 +102,11 @@ export function watchRunner(runner: Runner, source: Source): void {
     query: (...args) =>
       inOrder(args[0], (place) => (hooks ? checks.query(args, place).catch(failed) : checks.query(args, place))),
     stream: (...args) => inOrder(args[0], (place) => checks.stream(args, place)),
-    release: () => checks.release(),
+    release() {
+      if (nextIsolation && !nextIsolation.startsWith('READ ') && clientOf(runner))
+        source.driver.noteLeftLevel?.(runner);
+      return checks.release();
+    },
   });
 }
 
