@@ -4,9 +4,9 @@ import { closeAll } from '../locks/grants';
 import type { MinimumHold } from '../locks/minimum-hold';
 import { NO_GRANTS, type Reliance } from '../locks/reliance';
 import { assert } from '../support/assert';
-import { onAbort } from '../support/on-abort';
 import type { Outcome, Wait } from '../support/promises';
 import type { Semaphore } from '../support/semaphore';
+import { onCancel } from './cancellation';
 import { Context, type RunningCall } from './context';
 import { ForeignWork } from './foreign-work';
 import { startMinimumHolds } from './holds';
@@ -208,24 +208,7 @@ export class Call implements RunningCall {
 
   /** Calls the listener if a wait should end early. Returns the function that stops listening. */
   onCancel(listener: (reason: unknown) => void): () => void {
-    const { signal, configuration, keys } = this.plan;
-    const scope = this.#joins;
-    let stopSignal: (() => void) | undefined;
-    let stopEnding: (() => void) | undefined;
-    let stopped = false;
-    // Never at once: the caller does not yet have the function that stops listening.
-    const cancel = (reason: () => unknown): void => queueMicrotask(() => stopped || listener(reason()));
-    if (signal?.aborted) cancel(() => signal.reason);
-    else if (signal) stopSignal = onAbort(signal, () => cancel(() => signal.reason));
-    if (scope) stopEnding = scope.onFailed(() => cancel(() => scope.endedError()));
-    else if (!this.caller?.running) {
-      stopEnding = configuration.closing.listen(() => cancel(() => configuration.closedError(keys[0])));
-    }
-    return () => {
-      stopped = true;
-      stopSignal?.();
-      stopEnding?.();
-    };
+    return onCancel(this, listener);
   }
 
   /**
