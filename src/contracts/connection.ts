@@ -47,8 +47,8 @@ export interface TransactionLink {
    * handle. Once that savepoint is undone, it returns the error for code that is not in the transaction.
    */
   refusalForHandle?(): (() => Error | undefined) | undefined;
-  /** The user is about to set a savepoint by hand. */
-  mark(): Mark;
+  /** The user is about to set a savepoint by hand. `inherited`: it was set before the transaction was adopted. */
+  mark(inherited?: boolean): Mark;
   /** Takes the guards again after the user has rolled back to a savepoint by hand. */
   restoreGuards(): Promise<void>;
 }

@@ -130,8 +130,8 @@ export class Gate implements TransactionLink {
     return () => (scope.undone && !Context.current()?.scopeIn(scope.transaction) ? scope.endedError() : undefined);
   }
 
-  mark(): Mark {
-    return (this.#handSet ??= new HandSetSavepoints()).add(this.scope, Context.current());
+  mark(inherited = false): Mark {
+    return (this.#handSet ??= new HandSetSavepoints()).add(this.scope, inherited);
   }
 
   restoreGuards(): Promise<void> {

@@ -27,16 +27,18 @@ export class HandSetSavepoints {
   /** How often a statement has come from other code than the one before it. */
   #senders = 0;
 
-  add({ hooks, effective }: Scope, setter: Context | undefined): Mark {
+  /** `inherited`: it was set before the library took charge of the transaction, so all calls are inside it. */
+  add({ hooks, effective }: Scope, inherited: boolean): Mark {
+    const setter = inherited ? undefined : Context.current();
     const { size } = hooks;
     const liftRollbackOnly = effective.rememberRollbackOnly();
     const savepoint: HandSet = {
       setter,
-      setAt: Infinity,
+      setAt: inherited ? -Infinity : Infinity,
       around: undefined,
       sendersWhenDropped: undefined,
       insiders: new Set(),
-      state: 'unsent',
+      state: inherited ? 'set' : 'unsent',
     };
     this.#follow(savepoint);
     const hasGone = (): boolean => (savepoint.around?.state ?? 'open') !== 'open';
@@ -75,7 +77,7 @@ export class HandSetSavepoints {
     for (const savepoint of this.#open) {
       const { state } = savepoint;
       if (isInside(savepoint, context)) {
-        noteInsider(savepoint, context);
+        noteInsiders(savepoint, context);
         if (state === 'unsent') Object.assign(savepoint, { state: 'set', around: innermost });
         if (state === 'followed-by-sibling') savepoint.state = 'undoes-sibling';
       } else if (state === 'set') savepoint.state = 'followed-by-sibling';
@@ -99,10 +101,11 @@ function isInside({ setter, setAt }: HandSet, context: Context | undefined): boo
   return depth === 0 || (calls[depth - 1]?.startedAt ?? -Infinity) >= setAt;
 }
 
-function noteInsider({ setAt, insiders }: HandSet, context: Context | undefined): void {
-  const outermost = context?.runningCalls().findLast(({ startedAt }) => startedAt >= setAt);
-  const insider = outermost && context?.findContext((call) => call === outermost);
-  if (insider) insiders.add(insider);
+/** Any of the calls may outlive those around it. */
+function noteInsiders({ setAt, insiders }: HandSet, sender: Context | undefined): void {
+  for (const context of sender?.callContexts() ?? []) {
+    if ((context.findCall()?.startedAt ?? -Infinity) >= setAt) insiders.add(context);
+  }
 }
 
 /** Whether a call would run on, unaware that its statements so far are undone. The one that rolls back knows. */

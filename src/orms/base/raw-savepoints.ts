@@ -28,11 +28,9 @@ export function followSavepoints<T>(link: TransactionLink, sql: string, send: ()
 /** For those that were set before the library took charge of the transaction. All its work is inside them. */
 export function inheritSavepoints(link: TransactionLink, names: ReadonlySet<string>): void {
   if (names.size === 0) return;
-  const mark = link.mark();
-  mark.release?.();
   stacks.set(
     link,
-    Array.from(names, (name) => ({ name, mark })),
+    Array.from(names, (name) => ({ name, mark: link.mark(true) })),
   );
 }
 

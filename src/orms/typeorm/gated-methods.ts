@@ -45,8 +45,7 @@ export function gatedMethods(
 ): Partial<Runner> {
   const { connect, query, stream, startTransaction, commitTransaction, rollbackTransaction } = runner;
   // The user may have set savepoints before any call joined the transaction. All that follows is inside those.
-  const marks: Mark[] = Array.from({ length: ending ? runner.transactionDepth - 1 : 0 }, () => link.mark());
-  for (const mark of marks) mark.release?.();
+  const marks: Mark[] = Array.from({ length: ending ? runner.transactionDepth - 1 : 0 }, () => link.mark(true));
   const end = async (how: 'commit' | 'rollback'): Promise<void> => {
     if (ending) return ending[how]();
     if (link.state !== 'open') return;

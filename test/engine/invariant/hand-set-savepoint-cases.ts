@@ -1,6 +1,6 @@
 import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
-import type { DataSource } from 'typeorm';
+import type { DataSource, QueryRunner } from 'typeorm';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
 import { increment, newCounter, queued, refuse } from '../../support/race';
@@ -113,6 +113,51 @@ export function handSetSavepointCases(scene: Scene, { dialect }: Target): void {
       });
       expect([await answerTo(call), await stack.rows.read(key)]).to.deep.equal(['UnexpectedRollbackError', 0]);
     });
+
+    const sellInTwoSteps = (key: string, between: () => Promise<void>, transaction?: QueryRunner) =>
+      withLockedTransaction({ key, transaction }, async () => {
+        await increment(stack, key).then(between);
+        await stack.rows.insert(`${key}:order`, 1);
+      });
+    const WAYS = {
+      "TypeORM's": [(on: QueryRunner) => on.startTransaction(), (on: QueryRunner) => on.rollbackTransaction()],
+      raw: [(on: QueryRunner) => on.query('SAVEPOINT own'), (on: QueryRunner) => on.query('ROLLBACK TO SAVEPOINT own')],
+    };
+
+    for (const [kind, [set, undo]] of Object.entries(WAYS)) {
+      it(`does not leave a call half done whose caller has ended: ${kind}`, async () => {
+        const key = await newCounter(stack);
+        const barrier = scene.barrier();
+        const call = withLockedTransaction(key, async () => {
+          const runner = dataSource().manager.queryRunner!;
+          await set(runner);
+          await withTransaction(() => (void answerTo(sellInTwoSteps(key, barrier.pass)), barrier.reached));
+          await undo(runner).then(() => barrier.open());
+        });
+        expect([await answerTo(call), await stack.rows.read(`${key}:order`)]).to.deep.equal([
+          'UnexpectedRollbackError',
+          undefined,
+        ]);
+      });
+
+      for (const isRunning of [true, false]) {
+        it(`knows that the first call to join ${isRunning ? 'is still running' : 'has ended'}: ${kind}`, async () => {
+          const key = await newCounter(stack);
+          const barrier = scene.barrier();
+          const runner = dataSource().createQueryRunner();
+          scene.afterTest(() => runner.release());
+          await runner.startTransaction('READ COMMITTED').then(() => set(runner));
+          const sale = sellInTwoSteps(key, isRunning ? barrier.pass : async () => {}, runner);
+          await (isRunning ? barrier.reached : sale);
+          await undo(runner).then(() => barrier.open());
+          await answerTo(sale);
+          expect([await answerTo(runner.commitTransaction()), await stack.rows.read(`${key}:order`)]).to.deep.equal([
+            isRunning ? 'UnexpectedRollbackError' : 'done',
+            undefined,
+          ]);
+        });
+      }
+    }
 
     it('goes with its batch member, so that a later one cannot roll back to it', async () => {
       const key = await newCounter(stack);
