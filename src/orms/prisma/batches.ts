@@ -33,6 +33,7 @@ export function refuseWrappedBatches(base: Client, isWrapped: () => boolean): vo
 function refusal(): PropagationError {
   return new PropagationError(
     'A query extension began a lock or a transaction around a query of $transaction([...]), which Prisma would commit ' +
-      'by itself. The batch was not sent. Call it inside withTransaction(), or use $transaction(async (tx) => ...).',
+      "by itself. The batch was not sent. Call it inside withTransaction() with isolation 'READ COMMITTED', or use " +
+      '$transaction(async (tx) => ...).',
   );
 }

@@ -83,6 +83,7 @@ export interface Client {
     stop(): Promise<void>;
     transaction(action: 'start' | 'commit' | 'rollback', headers: object, argument: object): Promise<{ id: string }>;
   };
+  readonly _extensions: { isEmpty(): boolean };
   readonly _requestHandler: { request(request: Request): Promise<unknown> };
   _request(request: Request): Promise<unknown>;
   /** Follows the query extensions. */
@@ -114,6 +115,7 @@ export function baseOf(client: unknown): Client | undefined {
   const known =
     hasMethods(base, ...METHODS) &&
     hasMethods(base._requestHandler, 'request') &&
+    hasMethods(base._extensions, 'isEmpty') &&
     hasMethods(base._engine, 'transaction');
   return known ? base : undefined;
 }

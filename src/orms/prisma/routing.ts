@@ -10,6 +10,7 @@ import { connectionOf, type Driver } from './connection';
 import { driverFor } from './drivers';
 import { reads, textOf, writes } from './effects';
 import type { Client, Request, TransactionRef } from './internals';
+import { keepOrigins } from './origins';
 import { SqliteTurns } from './sqlite-turns';
 import { stoppableWrite } from './stoppable-write';
 import { routeTransactions } from './transaction-calls';
@@ -58,6 +59,7 @@ export class Routing {
     handler.request = (request) => this.route(request, send);
     routeTransactions(client, this);
     refuseWrappedBatches(client, needsPrimary);
+    keepOrigins(client, this.hosts);
   }
 
   get host(): DatabaseHost | undefined {
