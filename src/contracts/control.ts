@@ -97,6 +97,8 @@ export interface TransactionControl {
    * After that come `ping`, a `begin` that keeps them too, or another `rollback`. See `Connection.successor`.
    */
   keepGuards?(keys: readonly string[]): Promise<void>;
+  /** Whether it has a transaction open just to keep guards, which `begin` would undo. */
+  readonly keepsGuardsInTransaction?: boolean;
   /** False if the server rolled back instead. */
   commit(): Promise<boolean>;
   /** Also undoes a `begin` that failed. */

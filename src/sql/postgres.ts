@@ -52,6 +52,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return this.sql.busyWith === 'cursor';
   }
 
+  get keepsGuardsInTransaction(): boolean {
+    return this.sessionLocks.any;
+  }
+
   begin(request: BeginRequest): Promise<GuardResult> {
     if (this.sessionLocks.any) return this.beginWithKeptGuards(request);
     return this.guardedBegin.send(request, request.guard && withLocks(request.guard));

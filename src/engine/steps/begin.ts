@@ -106,10 +106,13 @@ async function connectAndBegin(request: CallRequest, line?: PlaceInLine): Promis
   );
   const root = Gate.open(transaction);
   try {
-    const listeners = transaction.announce('beforeBegin');
+    // BEGIN would undo the listeners' statements together with the transaction that keeps the guards.
+    const announcesLate = session.control.keepsGuardsInTransaction;
+    const listeners = announcesLate ? undefined : transaction.announce('beforeBegin');
     if (listeners) await listeners.then(() => transaction.forgetStatementsBeforeBegin());
     check(call.reliance.grants);
     await sendBegin(request, transaction, line);
+    if (announcesLate) await transaction.announce('beforeBegin');
     const predecessor = grants[0]?.terms.predecessor;
     if (predecessor && !predecessor.raised) {
       await settlesWithin(new Promise((end) => predecessor.listen(end)), COMMIT_REPLY_MS);

@@ -160,9 +160,8 @@ export class Transaction implements SessionUser {
     if (!this.touched) this.#touchedAt = at ?? performance.now();
   }
 
-  /** They are no part of it, except on a session that has kept guards, which may have a transaction open for them. */
   forgetStatementsBeforeBegin(): void {
-    if (this.session.guarded.length === 0) this.#touchedAt = Infinity;
+    this.#touchedAt = Infinity;
   }
 
   noteProvesNothing(): void {

@@ -75,6 +75,11 @@ describeRaces('a locked call in a subscriber', { dialects: SERVERS, orm: 'typeor
     });
   }
 
+  it('stores what beforeTransactionStart writes on a session that keeps a guard', async () => {
+    const inJob = (work: () => Promise<unknown>) => withLock({ key: 'job', guard: true }, work);
+    expect(await inJob(() => hear('beforeTransactionStart', write, () => {}))).to.deep.equal(['done', 9]);
+  });
+
   it('has the manager of a committed transaction join its own', async () => {
     const fail = (key: string, manager: EntityManager) =>
       withLockedTransaction(key, () => write(key, manager).then(refuse));
