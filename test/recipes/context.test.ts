@@ -14,7 +14,7 @@ class SerialQueue {
   add(task: Task): Promise<unknown> {
     return new Promise((resolve) => {
       const next = () => (this.#waiting.shift(), this.#waiting[0]?.());
-      const start = () => resolve(task().finally(next));
+      const start = () => resolve(Promise.resolve(task()).finally(next));
       if (this.#waiting.push(start) === 1) start();
     });
   }
@@ -29,7 +29,9 @@ describe('The recipe for a shared queue', () => {
     const first = withLockedTransaction(firstKey, () => enqueue(queue, barrier.pass));
     await barrier.reached;
     const key = await withLockedTransaction(secondKey, () => {
-      const seen = enqueue(queue, async () => current()?.keys[0]);
+      // Like a Prisma query, it runs only when it is awaited.
+      const lazy = { then: (resolve: (key: unknown) => void) => resolve(current()?.keys[0]) };
+      const seen = enqueue(queue, () => lazy as unknown as Promise<unknown>);
       barrier.open();
       return seen;
     });

@@ -7,6 +7,7 @@ import { quote } from '../../support/quote';
 import { refuseRoutedPool } from '../base/hosts';
 import type { Driver } from './connection';
 import { toIsolation, type Client } from './internals';
+import { noteCall } from './origins';
 import { Routing } from './routing';
 
 /** Of pg and of mariadb. */
@@ -62,6 +63,7 @@ export class PrismaAdapter<Given> implements Database {
 
   admit(): void {
     refuseRoutedPool(this.resource._engineConfig.adapter?.externalPool ?? undefined, 'prismaDatabase');
+    noteCall();
   }
 
   attach(host: DatabaseHost): () => void {

@@ -36,6 +36,12 @@ export interface Request {
   readonly customDataProxyFetch?: unknown;
 }
 
+/** That of a query extension. */
+export type QueryCallback = (given: {
+  readonly __internalParams: Request;
+  readonly query: (args: unknown, request?: Request) => LazyPromise;
+}) => Promise<unknown>;
+
 export interface LazyPromise extends PromiseLike<unknown> {
   readonly [Symbol.toStringTag]?: string;
   requestTransaction?(ref: TransactionRef): PromiseLike<unknown>;
@@ -83,7 +89,7 @@ export interface Client {
     stop(): Promise<void>;
     transaction(action: 'start' | 'commit' | 'rollback', headers: object, argument: object): Promise<{ id: string }>;
   };
-  readonly _extensions: { isEmpty(): boolean };
+  readonly _extensions: { isEmpty(): boolean; getAllQueryCallbacks(model: string, operation: string): QueryCallback[] };
   readonly _requestHandler: { request(request: Request): Promise<unknown> };
   _request(request: Request): Promise<unknown>;
   /** Follows the query extensions. */
@@ -115,7 +121,7 @@ export function baseOf(client: unknown): Client | undefined {
   const known =
     hasMethods(base, ...METHODS) &&
     hasMethods(base._requestHandler, 'request') &&
-    hasMethods(base._extensions, 'isEmpty') &&
+    hasMethods(base._extensions, 'isEmpty', 'getAllQueryCallbacks') &&
     hasMethods(base._engine, 'transaction');
   return known ? base : undefined;
 }

@@ -54,7 +54,10 @@ export function routeTransactions(base: Client, routing: Routing): void {
     const around = routing.current();
     // On SQLite every batch must wait for its turn.
     const isOurs = within ?? around ?? routing.turns ?? host?.checksStatements();
-    if (!host || !isOurs || !call.promises.every(isLazy)) return batch.call(this, call);
+    if (!host || !isOurs) return batch.call(this, call);
+    // Prisma reports the first such element, and must not start those before it.
+    if (!call.promises.every(isLazy))
+      return batch.call(this, { ...call, promises: call.promises.filter((each) => !isLazy(each)) });
     return host.transact(translate(base, call.options, within, around), async (link) => {
       const given = routing.refFor(link, 'array');
       const results: unknown[] = [];

@@ -1,42 +1,68 @@
 import { expect } from 'chai';
-import { withLockedTransaction } from 'locked-transactional';
+import { withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
-import { describePrisma, row, undone, type Prisma } from './scene';
+import { describePrisma, failureOf, row, undone, type Prisma } from './scene';
 
 type Task = () => PromiseLike<unknown>;
+type Wrap = (send: Task) => PromiseLike<unknown>;
+
+const plain: Wrap = (send) => send();
+const lock: Wrap = (send) => withLockedTransaction({ key: uniqueKey(), allowStaleSnapshot: true }, send);
+
+/** Where a lock is taken, from the outside in. */
+type Locks = Partial<Record<'caller' | 'earlierExtension' | 'beforeQueue' | 'behindQueue', Wrap>>;
 
 describePrisma('a query that an extension leaves to another caller', (scene) => {
-  /** A `count` in a transaction that rolls back starts the queued `create`, as the task before it in a queue would. */
-  async function createBehindQueue(caller: (create: Task) => PromiseLike<unknown>, wrap = (send: Task) => send()) {
-    const queued = new Barrier();
-    let runNext!: () => PromiseLike<unknown>;
-    const create = ({ args, query }: Prisma) =>
+  /** A transaction that rolls back starts the queued `create`, as the task before it in a queue would. */
+  async function createBehindQueue(locks: Locks, startedBy: 'a query' | 'other work' = 'a query') {
+    const { caller = plain, earlierExtension = plain, beforeQueue = plain, behindQueue = plain } = locks;
+    const [queued, begun] = [new Barrier(), new Barrier()];
+    let runNext!: Task;
+    const enqueue: Wrap = (task) =>
       new Promise((resolve, reject) => {
-        runNext = () => wrap(() => query(args)).then(resolve, reject);
+        runNext = () => task().then(resolve, reject);
         void queued.pass();
       });
-    const count = async ({ args, query }: Prisma) => (await runNext(), query(args));
-    const prisma = scene.prisma.$extends({ query: { counter: { create, count } } });
+    const create = ({ args, query }: Prisma) => beforeQueue(() => enqueue(() => behindQueue(() => query(args))));
+    const count = async ({ args, query }: Prisma) => (await query(args), runNext());
+    const prisma = scene.prisma
+      .$extends({ query: { counter: { create: ({ args, query }: Prisma) => earlierExtension(() => query(args)) } } })
+      .$extends({ query: { counter: { create, count } } });
+    const other = undone(() => begun.pass().then(() => (startedBy === 'a query' ? prisma.counter.count() : runNext())));
+    await begun.reached;
     const id = uniqueKey();
     const answer = answerTo(Promise.resolve(caller(() => prisma.counter.create(row(id)))));
     await queued.reached;
-    await undone(() => prisma.counter.count());
+    begun.open();
+    await other;
     queued.open();
     return [await answer, await scene.isStored(id)];
   }
 
-  it("stays in its own caller's transaction", async () => {
-    expect(await createBehindQueue((create) => withLockedTransaction(uniqueKey(), create))).to.eql(['done', true]);
-  });
+  for (const startedBy of ['a query', 'other work'] as const) {
+    for (const locks of [{}, { caller: lock }, { earlierExtension: lock }]) {
+      it(`keeps its own context behind ${startedBy}, with a lock in: ${Object.keys(locks)[0] ?? 'nothing'}`, async () => {
+        expect(await createBehindQueue(locks, startedBy)).to.eql(['done', true]);
+      });
+    }
+  }
 
-  it('stays outside any transaction, if its caller has none', async () => {
-    expect(await createBehindQueue((create) => create())).to.eql(['done', true]);
-  });
+  for (const locks of [{ beforeQueue: lock }, { behindQueue: lock }]) {
+    it(`is refused if the same extension has a lock: ${Object.keys(locks)[0]}`, async () => {
+      expect(await createBehindQueue(locks)).to.eql(['PropagationError', false]);
+    });
+  }
+});
 
-  it("is refused if the extension has made a call in that other caller's transaction", async () => {
-    const lock = (send: Task) => withLockedTransaction(uniqueKey(), send);
-    expect(await createBehindQueue((create) => create(), lock)).to.eql(['PropagationError', false]);
+describePrisma('a list for $transaction with an element that is no query', (scene) => {
+  it('fails in a transaction, and starts none of the others', async () => {
+    let started = 0;
+    const create = ({ args, query }: Prisma) => ((started += 1), query(args));
+    const prisma = scene.prisma.$extends({ query: { counter: { create } } });
+    const call = withTransaction(() => prisma.$transaction([prisma.counter.create(row(uniqueKey())), undefined]));
+    expect((await failureOf(call)).message).to.include('Prisma Client promises');
+    expect(started).to.equal(0);
   });
 });
