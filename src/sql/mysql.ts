@@ -189,11 +189,10 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     this.changedSession ||= changesSession(sql);
     if (!this.open && setsIsolation(sql) && !/committed/i.test(sql)) this.doubtIsolation();
     if (!mayEndTransaction(sql)) return send();
-    return (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error }))).run(
-      sql,
-      send,
-      this.commitsSavepoints,
-    );
+    const procedures = (this.procedures ??= new ProcedureWatch(this.sql, (error) => (this.undoneBy = { error })));
+    const run = (): PromiseLike<T> => procedures.run(sql, send, this.commitsSavepoints);
+    // A routine may set the session's level, as reports do with READ UNCOMMITTED.
+    return !this.level && runsRoutine(sql) ? this.beforeIsolationIsSet().then(run) : run();
   }
 
   /** After DDL or a procedure, a transaction that has gone may just as well have committed. */

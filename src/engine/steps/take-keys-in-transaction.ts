@@ -180,8 +180,10 @@ function sharedAllAlong({ plan, reliance }: Call, { transaction }: Scope, key: s
 
 async function refuseStale({ plan }: Call, { transaction: { control } }: Scope, key: string): Promise<void> {
   if (plan.settings.allowStaleSnapshot || !(await control.keepsSnapshot())) return;
+  const level = await control.isolation();
+  const where = level.startsWith('READ ') ? 'transaction of unknown isolation' : `${level} transaction`;
   const message =
-    `${plan.method} asks for ${quote(key)} in a ${await control.isolation()} transaction that may have ` +
+    `${plan.method} asks for ${quote(key)} in a ${where} that may have ` +
     'read already, so it would not see what the last holder wrote. Take the key on the outermost call, run that ' +
     "with isolation 'READ COMMITTED', or set allowStaleSnapshot.";
   throw new StaleSnapshotError(message, { key });

@@ -3,6 +3,7 @@ import { withLockedTransaction, withTransaction } from 'locked-transactional';
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import { answerTo } from '../../support/faults/scene';
 import { describeStack, uniqueKey, useStack } from '../../support/stack';
+import { openSession } from '../raw-session';
 import { failureOf, mysqlTargets } from './support';
 
 for (const target of mysqlTargets) {
@@ -15,6 +16,19 @@ for (const target of mysqlTargets) {
       const call = withTransaction(async () => {
         await setSession('READ COMMITTED');
         await stack.rows.read('any');
+        await withLockedTransaction(uniqueKey(), () => {});
+      });
+      expect((await failureOf(call)).name).to.equal('StaleSnapshotError');
+    });
+
+    it('does not hide that snapshot from inside a procedure either', async () => {
+      const session = await openSession(target.dialect, stack.options.url!);
+      const body = 'BEGIN SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; END';
+      await session.run('DROP PROCEDURE IF EXISTS read_anything', `CREATE PROCEDURE read_anything() ${body}`);
+      await session.close();
+      await setSession('REPEATABLE READ');
+      const call = withTransaction(async () => {
+        await stack.rows.read('any').then(() => stack.query('CALL read_anything()'));
         await withLockedTransaction(uniqueKey(), () => {});
       });
       expect((await failureOf(call)).name).to.equal('StaleSnapshotError');
