@@ -17,7 +17,7 @@ const ORIGIN = Symbol('origin');
 type Traced = Request & { readonly [ORIGIN]?: Origin };
 
 /** The one that the running code descends from. */
-const origins = new AsyncLocalStorage<Origin>();
+const origins = new AsyncLocalStorage<Origin | undefined>();
 
 export function noteCall(): void {
   const origin = origins.getStore();
@@ -46,7 +46,9 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
   };
 
   base._executeRequest = function (request) {
-    return goOn(request, hosts, () => execute.call(this, request));
+    // A transaction that the library begins for the statement is no call of the extension.
+    const send = (): Promise<unknown> => execute.call(this, request);
+    return goOn(request, hosts, () => (origins.getStore() ? origins.run(undefined, send) : send()));
   };
 }
 
@@ -60,8 +62,11 @@ function goOn(request: Traced, hosts: Hosts, step: () => Promise<unknown>): Prom
   if (own.hasCall) return Promise.reject(mixedUp());
   const callStartedAt = (): number => hosts.last?.callStartedAt?.() ?? -Infinity;
   if (callStartedAt() <= Math.max(own.since, other?.passedOnAt ?? 0)) return own.runInAsyncScope(step);
-  // The extension has begun a call behind the queue. That is sound only if it has the caller that it should have.
-  const isSound = own.runInAsyncScope(callStartedAt) === (other?.runInAsyncScope(callStartedAt) ?? -Infinity);
+  // The extension may have begun a call behind the queue. That is sound only where its own caller would give it the same.
+  const [ours, theirs] = [own, other].map((origin) =>
+    origin?.runInAsyncScope(() => [callStartedAt(), hosts.current()]),
+  );
+  const isSound = other?.hasCall && ours?.every((part, index) => part === theirs?.[index]);
   return isSound ? step() : Promise.reject(mixedUp());
 }
 

@@ -1,5 +1,6 @@
+import { AsyncResource } from 'node:async_hooks';
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
@@ -54,6 +55,54 @@ describePrisma('a query that an extension leaves to another caller', (scene) => 
       expect(await createBehindQueue(locks)).to.eql(['PropagationError', false]);
     });
   }
+
+  /** Its `create` waits until `resume` is called. */
+  function pausedClient() {
+    const queued = new Barrier();
+    let resume!: Task;
+    const create = ({ args, query }: Prisma) =>
+      new Promise((resolve, reject) => ((resume = () => query(args).then(resolve, reject)), void queued.pass()));
+    return { prisma: scene.prisma.$extends({ query: { counter: { create } } }), queued, resume: () => resume() };
+  }
+
+  it('is refused in a newer transaction that resumes the queue, after its own has rolled back', async () => {
+    const { prisma, queued, resume } = pausedClient();
+    const id = uniqueKey();
+    let answer!: Promise<string>;
+    await undone(() => ((answer = answerTo(prisma.counter.create(row(id)))), queued.reached));
+    await withTransaction(resume);
+    expect([await answer, await scene.isStored(id)]).to.eql(['PropagationError', false]);
+  });
+
+  it('may be sent again after the library has given it a transaction of its own', async () => {
+    const ids = [uniqueKey(), uniqueKey()];
+    const create = async ({ query }: Prisma) => (
+      await query(row(ids[0])),
+      elsewhere.runInAsyncScope(() => query(row(ids[1])).then())
+    );
+    const elsewhere = new AsyncResource('queue');
+    const prisma = scene.prisma.$extends({ query: { counter: { create } } });
+    await withLock({ key: uniqueKey(), guard: true }, () => prisma.counter.create(row('unused')));
+    expect(await Promise.all(ids.map(scene.isStored))).to.eql([true, true]);
+  });
+
+  it('may get a transaction from its extension behind a queue, if no caller has one', async () => {
+    let next: (() => void) | undefined;
+    let turns = 0;
+    const second = new Barrier();
+    const inTurn: Wrap = (task) =>
+      turns++ > 0
+        ? new Promise((resolve) => ((next = () => resolve(task())), second.open()))
+        : second
+            .pass()
+            .then(task)
+            .finally(() => next?.());
+    const create = ({ args, query }: Prisma) => inTurn(() => withTransaction(() => query(args)));
+    const prisma = scene.prisma.$extends({ query: { counter: { create } } });
+    const ids = [uniqueKey(), uniqueKey()];
+    await Promise.all(ids.map((id) => prisma.counter.create(row(id))));
+    expect(await Promise.all(ids.map(scene.isStored))).to.eql([true, true]);
+  });
 });
 
 describePrisma('a list for $transaction with an element that is no query', (scene) => {
