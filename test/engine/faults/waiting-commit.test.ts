@@ -4,8 +4,8 @@ import { detach, withLock, withLockedTransaction, withTransaction } from 'locked
 import { openSession } from '../../sql/raw-session';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, increment, isBusyFor, newCounter, until } from '../../support/race';
-import { BLOCKED_COMMIT } from './support/blocked-commit';
-import { onOwnConnection } from './support/own-connection';
+import { BLOCKED_COMMIT } from '../invariant/support/blocked-commit';
+import { onOwnConnection } from '../invariant/support/own-connection';
 
 const LEASE_MS = 500;
 
