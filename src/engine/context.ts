@@ -193,12 +193,6 @@ export class Context {
     return this.#call ? [this.#call, ...outer] : outer;
   }
 
-  /** The contexts of those calls. */
-  callContexts(): Context[] {
-    const outer = this.#outer?.callContexts() ?? [];
-    return this.#call ? [this, ...outer] : outer;
-  }
-
   /** Where statements go. A scope that has rolled back is still returned, so that it can refuse them. */
   scopeOf(resource: object): Scope | undefined {
     for (const scope of this.scopes) {

@@ -103,8 +103,9 @@ function isInside({ setter, setAt }: HandSet, context: Context | undefined): boo
 
 /** Any of the calls may outlive those around it. */
 function noteInsiders({ setAt, insiders }: HandSet, sender: Context | undefined): void {
-  for (const context of sender?.callContexts() ?? []) {
-    if ((context.findCall()?.startedAt ?? -Infinity) >= setAt) insiders.add(context);
+  for (const call of sender?.runningCalls() ?? []) {
+    const context = call.startedAt >= setAt && sender?.findContext((each) => each === call);
+    if (context) insiders.add(context);
   }
 }
 

@@ -208,7 +208,7 @@ export class Session implements Guard, OpenSession {
     // A clean connection is given back while the store answers. A dirty one may still have the guards.
     if (this.#dirty) {
       this.#grants.loseAll(undefined);
-      if (this.#state === 'in-use') this.#closeAfter(this.canKeepGuards ? this.#grants.commitsElsewhere() : undefined);
+      if (this.#state === 'in-use' && this.canKeepGuards) this.#closeAfterCommits();
       if (this.#state === 'closing') return void (await closeGrants?.());
       this.#grants.keepNone();
       if (this.#state !== 'closed') await this.#close();
@@ -246,8 +246,9 @@ export class Session implements Guard, OpenSession {
     return () => void this.#heirs?.delete(handOver);
   }
 
-  /** Its transaction must still end, since those COMMITs may be waiting for its rows. Failing that, the server ends it. */
-  #closeAfter(commits: Wait): void {
+  /** Its transaction must still end, since other COMMITs may be waiting for its rows. Failing that, the server ends it. */
+  #closeAfterCommits(): void {
+    const commits = this.#grants.commitsElsewhere();
     if (!commits) return;
     this.#state = transition(NEXT, this.#state, 'closing');
     this.mutex.run(() => this.rollBack()).catch(() => this.heartbeat.stop());

@@ -96,7 +96,10 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   /** Returns a promise under a lock. `opens`: this very SQL begins the transaction. */
   admit(sql: string, host: DatabaseHost | undefined, opens: boolean): Promise<void> | undefined {
-    if (this.isOpening(sql)) return void (sql.startsWith('SET') || (this.#begin = 'sent'));
+    if (this.isOpening(sql)) {
+      if (!sql.startsWith('SET')) this.#begin = 'sent';
+      return undefined;
+    }
     const refusal = this.refusal();
     if (refusal && !isRollback(sql)) return Promise.reject(refusal);
     // A subscriber's statement may come before BEGIN.
