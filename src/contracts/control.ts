@@ -6,6 +6,11 @@ export const ISOLATIONS = ['READ UNCOMMITTED', 'READ COMMITTED', 'REPEATABLE REA
 /** An SQL isolation level. */
 export type Isolation = (typeof ISOLATIONS)[number];
 
+/** Whether every read at this level sees the database as the transaction's first read did. */
+export function keepsSnapshot(level: Isolation | undefined): boolean {
+  return level === 'REPEATABLE READ' || level === 'SERIALIZABLE';
+}
+
 /** Guards of which any one will do in place of the one that was asked for. */
 export interface Alternatives {
   readonly keys: readonly string[];

@@ -1,10 +1,11 @@
-import type {
-  BeginRequest,
-  Fault,
-  GuardRequest,
-  GuardResult,
-  Isolation,
-  TransactionControl,
+import {
+  keepsSnapshot,
+  type BeginRequest,
+  type Fault,
+  type GuardRequest,
+  type GuardResult,
+  type Isolation,
+  type TransactionControl,
 } from '../contracts/control';
 import type { GuardInspector, NamedGuard } from '../contracts/inspector';
 import type { ResultTable, TableName } from '../contracts/result-table';
@@ -91,7 +92,7 @@ export class MysqlControl extends StandardControl implements TransactionControl 
   async keepsSnapshot(): Promise<boolean> {
     // The server does not tell the level of a transaction that the user's SQL has begun in place of this one.
     if ((this.mayHaveRestarted || this.committedEarly) && !this.procedures?.leftNoTransaction) return true;
-    return this.levelInDoubt || !(await this.isolation()).startsWith('READ ');
+    return this.levelInDoubt || keepsSnapshot(await this.isolation());
   }
 
   /** The open transaction keeps its level, and the server would no longer tell it. */

@@ -1,6 +1,12 @@
-import type { Alternatives, BeginRequest, GuardResult, Isolation } from '../contracts/control';
+import {
+  keepsSnapshot,
+  type Alternatives,
+  type BeginRequest,
+  type GuardResult,
+  type Isolation,
+} from '../contracts/control';
 import { NONE } from './postgres-session-locks';
-import { checkIdleLimit, keepsSnapshot, toIsolation, type PostgresHints } from './postgres-settings';
+import { checkIdleLimit, toIsolation, type PostgresHints } from './postgres-settings';
 import * as statements from './postgres-sql';
 import type { GuardWaits } from './postgres-waits';
 import type { SqlChannel, SqlResult } from './sql-channel';

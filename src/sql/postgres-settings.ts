@@ -1,4 +1,4 @@
-import type { Isolation } from '../contracts/control';
+import { keepsSnapshot, type Isolation } from '../contracts/control';
 import type { Wait } from '../support/promises';
 import { warnOfIdleLimit } from './idle-limit';
 import type { SqlChannel, SqlResult } from './sql-channel';
@@ -14,10 +14,6 @@ export interface PostgresHints {
   idleLimitMs?: number;
   behindPooler?: boolean;
   warnedOfIdleLimit?: boolean;
-}
-
-export function keepsSnapshot(isolation: Isolation | undefined): boolean {
-  return isolation === 'REPEATABLE READ' || isolation === 'SERIALIZABLE';
 }
 
 export function toIsolation(setting: unknown): Isolation {

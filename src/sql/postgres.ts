@@ -1,10 +1,11 @@
-import type {
-  BeginRequest,
-  Fault,
-  GuardRequest,
-  GuardResult,
-  Isolation,
-  TransactionControl,
+import {
+  keepsSnapshot,
+  type BeginRequest,
+  type Fault,
+  type GuardRequest,
+  type GuardResult,
+  type Isolation,
+  type TransactionControl,
 } from '../contracts/control';
 import type { GuardInspector, NamedGuard } from '../contracts/inspector';
 import type { ResultTable, TableName } from '../contracts/result-table';
@@ -17,7 +18,7 @@ import { ABORTED, classify, guardFailure, provesRollback } from './postgres-erro
 import { postgresInspector, postNotes } from './postgres-inspector';
 import { PostgresResults, type WithCommit } from './postgres-results';
 import { NONE, SessionLocks } from './postgres-session-locks';
-import { checkIdleLimit, keepsSnapshot, showIsolation, type PostgresHints } from './postgres-settings';
+import { checkIdleLimit, showIsolation, type PostgresHints } from './postgres-settings';
 import * as statements from './postgres-sql';
 import { GuardWaits } from './postgres-waits';
 import type { SqlChannel } from './sql-channel';

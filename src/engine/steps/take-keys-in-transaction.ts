@@ -1,4 +1,4 @@
-import type { GuardResult } from '../../contracts/control';
+import { keepsSnapshot, type GuardResult } from '../../contracts/control';
 import { StaleSnapshotError } from '../../errors';
 import type { Grant } from '../../locks/grant';
 import { closeAll, isNested } from '../../locks/grants';
@@ -181,7 +181,7 @@ function sharedAllAlong({ plan, reliance }: Call, { transaction }: Scope, key: s
 async function refuseStale({ plan }: Call, { transaction: { control } }: Scope, key: string): Promise<void> {
   if (plan.settings.allowStaleSnapshot || !(await control.keepsSnapshot())) return;
   const level = await control.isolation();
-  const where = level.startsWith('READ ') ? 'transaction of unknown isolation' : `${level} transaction`;
+  const where = keepsSnapshot(level) ? `${level} transaction` : 'transaction of unknown isolation';
   const message =
     `${plan.method} asks for ${quote(key)} in a ${where} that may have ` +
     'read already, so it would not see what the last holder wrote. Take the key on the outermost call, run that ' +

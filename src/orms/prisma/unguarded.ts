@@ -1,4 +1,4 @@
-import type { Fault, Isolation, TransactionControl } from '../../contracts/control';
+import { keepsSnapshot, type Fault, type Isolation, type TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { isMysqlConflict } from '../../sql/mysql-errors';
 import { isPostgresConflict } from '../../sql/postgres-errors';
@@ -58,7 +58,7 @@ class UnguardedConnection extends EngineConnection {
     },
     guard: () => Promise.resolve('held'),
     isolation: () => Promise.resolve(this.level),
-    keepsSnapshot: () => Promise.resolve(this.level === 'REPEATABLE READ' || this.level === 'SERIALIZABLE'),
+    keepsSnapshot: () => Promise.resolve(keepsSnapshot(this.level)),
     savepoint: (name) => this.savepoints.set(name),
     releaseSavepoint: (name) => this.savepoints.leave(name, 'commit'),
     rollbackToSavepoint: (name) => this.savepoints.leave(name, 'rollback'),

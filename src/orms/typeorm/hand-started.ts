@@ -1,5 +1,5 @@
 import type { QueryRunner } from 'typeorm';
-import type { Isolation } from '../../contracts/control';
+import { keepsSnapshot, type Isolation } from '../../contracts/control';
 import type { DatabaseHost, ForeignTransaction, Snapshot } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
 import {
@@ -120,7 +120,7 @@ export class HandStarted implements Begun, ForeignTransaction, Snapshot {
 
   /** On MySQL the level is set before BEGIN, for the next transaction. A subscriber's statement may be that. */
   noteIfLevelUsedUp(sql: string): void {
-    if (!this.starting || this.#begin === 'answered' || !this.isolation?.startsWith('READ ')) return;
+    if (!this.starting || this.#begin === 'answered' || keepsSnapshot(this.isolation)) return;
     if (!this.isOpening(sql) && takesSnapshot(sql)) this.isolation = undefined;
   }
 

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { DataSource } from 'typeorm';
-import type { Isolation, TransactionControl } from '../../contracts/control';
+import { keepsSnapshot, type Isolation, type TransactionControl } from '../../contracts/control';
 import { PropagationError } from '../../errors';
 import { errorChain } from '../../support/error-chain';
 import { connected, type Driver, type Session } from './driver';
@@ -72,7 +72,7 @@ function runnerControl(runner: Runner, level: Isolation = 'READ COMMITTED'): Tra
     },
     guard: () => Promise.resolve('held'),
     isolation: () => Promise.resolve(level),
-    keepsSnapshot: () => Promise.resolve(level === 'REPEATABLE READ' || level === 'SERIALIZABLE'),
+    keepsSnapshot: () => Promise.resolve(keepsSnapshot(level)),
     savepoint: () => start(),
     releaseSavepoint: commit,
     rollbackToSavepoint: rollBack,

@@ -1,4 +1,4 @@
-import type { Isolation } from '../../contracts/control';
+import { keepsSnapshot, type Isolation } from '../../contracts/control';
 import { isolationNamedIn, leavesOpen, setsAutocommit, setsIsolation, takesSnapshot } from '../../sql/statement-text';
 import { deferred, ignore } from '../../support/promises';
 import type { Source } from './driver';
@@ -39,7 +39,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       const named = isolationNamedIn(sql) as Isolation | undefined;
       if (current) current.setIsolation(named);
       else nextIsolation = named;
-    } else if (!current && nextIsolation?.startsWith('READ ') && !leavesOpen(sql) && takesSnapshot(sql)) {
+    } else if (!current && nextIsolation && !keepsSnapshot(nextIsolation) && !leavesOpen(sql) && takesSnapshot(sql)) {
       // The statement may use the level up.
       nextIsolation = undefined;
     }
@@ -103,8 +103,7 @@ export function watchRunner(runner: Runner, source: Source): void {
       inOrder(args[0], (place) => (hooks ? checks.query(args, place).catch(failed) : checks.query(args, place))),
     stream: (...args) => inOrder(args[0], (place) => checks.stream(args, place)),
     release() {
-      if (nextIsolation && !nextIsolation.startsWith('READ ') && clientOf(runner))
-        source.driver.noteLeftLevel?.(runner);
+      if (keepsSnapshot(nextIsolation) && clientOf(runner)) source.driver.noteLeftLevel?.(runner);
       return checks.release();
     },
   });
