@@ -6,10 +6,48 @@ import type { Client, QueryCallback, Request } from './internals';
 
 /** The context in which one extension was given one query. */
 class Origin extends AsyncResource {
-  readonly since = performance.now();
-  passedOnAt = this.since;
-  /** Whether the extension has begun a lock or a transaction in it. */
-  hasCall = false;
+  /** False once the query is known to be in no call that began here. */
+  mayWrapQuery = true;
+  readonly #since = performance.now();
+  #hasCall = false;
+  #outermostCalls = 0;
+
+  constructor(private readonly hosts: Hosts) {
+    super('PrismaQuery');
+  }
+
+  /** Whether a lock or a transaction has begun in it. */
+  get hasCall(): boolean {
+    return this.#hasCall;
+  }
+
+  /** Whether one has begun that its query does not account for, as the task of another query would begin it. */
+  get hasStrayCall(): boolean {
+    return this.#outermostCalls > (this.mayWrapQuery ? 1 : 0);
+  }
+
+  noteCall(): void {
+    this.#hasCall = true;
+    if (!this.isInsideCall()) this.#outermostCalls += 1;
+  }
+
+  /** Whether the running code is in a call that began after the extension got the query. */
+  isInsideCall(): boolean {
+    return this.#callStartedAt() > this.#since;
+  }
+
+  hasSameCaller(other: Origin): boolean {
+    const [ours, theirs] = [this.#caller(), other.#caller()];
+    return ours.every((part, index) => part === theirs[index]);
+  }
+
+  #caller(): unknown[] {
+    return this.runInAsyncScope(() => [this.#callStartedAt(), this.hosts.current()]);
+  }
+
+  #callStartedAt(): number {
+    return this.hosts.last?.callStartedAt?.() ?? -Infinity;
+  }
 }
 
 const ORIGIN = Symbol('origin');
@@ -20,8 +58,7 @@ type Traced = Request & { readonly [ORIGIN]?: Origin };
 const origins = new AsyncLocalStorage<Origin | undefined>();
 
 export function noteCall(): void {
-  const origin = origins.getStore();
-  if (origin) origin.hasCall = true;
+  origins.getStore()?.noteCall();
 }
 
 /** Has each extension pass its query on in the context that it got it in, or in one that it has made of that. */
@@ -30,8 +67,8 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
   const trace =
     (callback: QueryCallback): QueryCallback =>
     (given) =>
-      goOn(given.__internalParams, hosts, () => {
-        const origin = new Origin('PrismaQuery');
+      goOn(given.__internalParams, () => {
+        const origin = new Origin(hosts);
         const query: typeof given.query = (args, request = given.__internalParams) =>
           given.query(args, { ...request, [ORIGIN]: origin } as Traced);
         return origins.run(origin, callback, { ...given, query });
@@ -48,26 +85,22 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
   base._executeRequest = function (request) {
     // A transaction that the library begins for the statement is no call of the extension.
     const send = (): Promise<unknown> => execute.call(this, request);
-    return goOn(request, hosts, () => (origins.getStore() ? origins.run(undefined, send) : send()));
+    return goOn(request, () => (origins.getStore() ? origins.run(undefined, send) : send()));
   };
 }
 
 /** Takes the request's next step. */
-function goOn(request: Traced, hosts: Hosts, step: () => Promise<unknown>): Promise<unknown> {
+function goOn(request: Traced, step: () => Promise<unknown>): Promise<unknown> {
   const own = request[ORIGIN];
-  const other = own && origins.getStore();
-  if (own) own.passedOnAt = performance.now();
-  if (!own || own === other) return step();
+  if (!own) return step();
+  const other = origins.getStore();
+  own.mayWrapQuery = own === other && own.isInsideCall();
+  if (own === other) return step();
   // The context of that call has gone.
   if (own.hasCall) return Promise.reject(mixedUp());
-  const callStartedAt = (): number => hosts.last?.callStartedAt?.() ?? -Infinity;
-  if (callStartedAt() <= Math.max(own.since, other?.passedOnAt ?? 0)) return own.runInAsyncScope(step);
+  if (!own.isInsideCall() || other?.isInsideCall() === false) return own.runInAsyncScope(step);
   // The extension may have begun a call behind the queue. That is sound only where its own caller would give it the same.
-  const [ours, theirs] = [own, other].map((origin) =>
-    origin?.runInAsyncScope(() => [callStartedAt(), hosts.current()]),
-  );
-  const isSound = other?.hasCall && ours?.every((part, index) => part === theirs?.[index]);
-  return isSound ? step() : Promise.reject(mixedUp());
+  return other?.hasStrayCall && own.hasSameCaller(other) ? step() : Promise.reject(mixedUp());
 }
 
 function mixedUp(): PropagationError {

@@ -4,7 +4,7 @@ import { withLock, withLockedTransaction, withTransaction } from 'locked-transac
 import { answerTo } from '../../support/faults/scene';
 import { Barrier } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
-import { describePrisma, failureOf, row, undone, type Prisma } from './scene';
+import { describePrisma, failureOf, row, Undo, undone, type Prisma } from './scene';
 
 type Task = () => PromiseLike<unknown>;
 type Wrap = (send: Task) => PromiseLike<unknown>;
@@ -102,6 +102,53 @@ describePrisma('a query that an extension leaves to another caller', (scene) => 
     const ids = [uniqueKey(), uniqueKey()];
     await Promise.all(ids.map((id) => prisma.counter.create(row(id))));
     expect(await Promise.all(ids.map(scene.isStored))).to.eql([true, true]);
+  });
+
+  for (const [order, first] of [
+    ['after', 0],
+    ['before', 1],
+  ] as const) {
+    it(`rolls back with a transaction that one turn of a queue began for it, ${order} the first one's query`, async () => {
+      const tasks: (() => void)[] = [];
+      const together: Wrap = (task) =>
+        new Promise((resolve) => {
+          if (tasks.unshift(() => resolve(task())) === 2) tasks.forEach((start) => start());
+        });
+      const ids = [uniqueKey(), uniqueKey()];
+      const [begun, sent] = [new Barrier(), new Barrier()];
+      // The second query's context starts both tasks.
+      const create = ({ args, query }: Prisma) =>
+        together(() =>
+          withTransaction(async () => {
+            if (args.data.id === ids[first]) begun.open();
+            await (args.data.id === ids[first] ? sent : begun).pass();
+            await query(args).finally(() => sent.open());
+            if (args.data.id === ids[0]) throw new Undo();
+          }),
+        );
+      const prisma = scene.prisma.$extends({ query: { counter: { create } } });
+      const answers = await Promise.allSettled(ids.map((id) => prisma.counter.create(row(id))));
+      expect(answers.map((answer) => answer.status === 'rejected' && answer.reason instanceof Undo)).to.eql([
+        true,
+        false,
+      ]);
+      expect(await Promise.all(ids.map(scene.isStored))).to.eql([false, true]);
+    });
+  }
+
+  it("is refused in a transaction that another query's extension has begun around the queue", async () => {
+    const queued = new Barrier();
+    let resume!: Task;
+    const create = ({ args, query }: Prisma) =>
+      new Promise((resolve, reject) => ((resume = () => query(args).then(resolve, reject)), queued.open()));
+    const count = ({ args, query }: Prisma) =>
+      withLock(uniqueKey(), () => undone(async () => (await resume(), query(args))));
+    const prisma = scene.prisma.$extends({ query: { counter: { create, count } } });
+    const id = uniqueKey();
+    const answer = answerTo(Promise.resolve(prisma.counter.create(row(id))));
+    await queued.pass();
+    await prisma.counter.count();
+    expect([await answer, await scene.isStored(id)]).to.eql(['PropagationError', false]);
   });
 });
 
