@@ -56,6 +56,21 @@ export function mysqlBehaviourCases(dialect: Dialect): void {
     expect(await isHeld()).to.equal(false);
   });
 
+  // MariaDB turns it on by default from 11.6.2.
+  for (const setting of ['', ...(dialect === 'mariadb' ? ['SET SESSION innodb_snapshot_isolation = ON'] : [])]) {
+    it(`starts no snapshot for the statements that claim a result${setting && `, after ${setting}`}`, async () => {
+      const claim = `INSERT IGNORE INTO counter VALUES ('${name}:claim', 0)`;
+      const row = `FROM counter WHERE id = '${name}:claim'`;
+      const read = (id: string) => holder.value(`SELECT value FROM counter WHERE id = '${id}'`);
+      await rival.run(claim);
+      await holder.run(setting || 'DO 0', 'BEGIN', claim, `SELECT 1 ${row} LOCK IN SHARE MODE`, `DELETE ${row}`, claim);
+      await rival.run(insert());
+      const first = await read(name);
+      await rival.run(`UPDATE counter SET value = 2 WHERE id = '${name}'`);
+      expect([first, await read(name)]).to.deep.equal([1, 1]);
+    });
+  }
+
   for (const [where, opening] of Object.entries({ inside: ['BEGIN'], outside: [] })) {
     it(`evicts a session that is silent for wait_timeout ${where} a transaction, which frees its lock`, async () => {
       await holder.run(...opening, guard(), insert());
