@@ -23,6 +23,7 @@ export function followTransaction(plan: CallPlan, keys: KeySet, below: StackedOn
   if (namespace !== plan.configuration.namespace && plan.given.database === undefined) {
     followed = { ...followed, ...unite(plan, inNamespace(keys, namespace)) };
   }
+  if (below && isGuardedBy(below, plan)) followed = { ...followed, settings: { guard: false, ...plan.settings } };
   return below && around && leaves(below, around) ? { ...followed, propagation: 'NOT_SUPPORTED' } : followed;
 }
 
@@ -30,6 +31,13 @@ function configurationOf(scope: Scope | undefined, caller: Context | undefined):
   if (!scope) return undefined;
   const transactional = caller?.findCall((call) => !!call.plan.propagation && call.scope?.transaction === scope.transaction);
   return transactional?.plan.configuration;
+}
+
+/** Then the lock needs no guard of its own, and no warning that it lacks one. */
+function isGuardedBy({ configuration, propagation }: StackedOn, plan: CallPlan): boolean {
+  if (configuration !== plan.configuration || plan.settings.holdAtLeastMs) return false;
+  const asked = propagation ?? configuration.defaults.propagation ?? 'REQUIRED';
+  return configuration.database.usesGuard() && ['REQUIRED', 'REQUIRES_NEW', 'NESTED'].includes(asked);
 }
 
 /** Then the key must not go to the caller's transaction, whose writes the method would not see. */

@@ -2,6 +2,8 @@ import { expect } from 'chai';
 import {
   current,
   DeadlockError,
+  Locked,
+  LockedTransactional,
   LockLostError,
   TransactionTimeoutError,
   withLock,
@@ -274,12 +276,18 @@ describeRaces('timeoutMs on a plain lock', { dialects: SERVERS }, (stack, peer) 
 });
 
 describeRaces('a plain lock with neither a store nor a guard', { redis: false }, (stack) => {
-  it('warns once that it covers one process, unless it says guard: false', async () => {
+  it('warns once that it covers one process, unless it says guard: false or its method has a transaction', async () => {
     const warnings: string[] = [];
     const listen = ({ message }: Error) => warnings.push(message);
     process.on('warning', listen);
     await stack.transaction(() => withLock('joined', () => {}));
     await withLock({ key: 'meant', guard: false }, () => {});
+    class Stacked {
+      @Locked('outer')
+      @LockedTransactional('inner')
+      async run() {}
+    }
+    await new Stacked().run();
     for (const key of ['first', 'second']) await withLock(key, () => {});
     await until('the warning has come', () => warnings.length);
     process.off('warning', listen);
