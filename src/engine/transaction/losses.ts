@@ -34,7 +34,7 @@ export function leftOpen(key: string | undefined, method: string, cause: unknown
   return new LockLostError(message, { key, cause });
 }
 
-function keptGuardLost(key: string, cause: unknown): LockLostError {
+export function keptGuardLost(key: string, cause: unknown): LockLostError {
   const message =
     `The lock on ${quote(key)} was lost with the database connection that kept it, by an eviction or a fault. ` +
     'Nothing more may be stored under that key, and what has been committed stays.';

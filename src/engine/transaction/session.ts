@@ -10,7 +10,7 @@ import { both, ignore, settlesWithin, start, type Wait } from '../../support/pro
 import { Pool, type OpenSession } from '../pool';
 import { GuardedGrants } from './guarded-grants';
 import { Heartbeat } from './heartbeat';
-import { connectionLost } from './losses';
+import { keptGuardLost } from './losses';
 import { Silence } from './silence-watch';
 
 /**
@@ -131,13 +131,14 @@ export class Session implements Guard, OpenSession {
     }
   }
 
-  /** Runs the task with the mutex, before a method starts. A session that was inherited may turn out to be silent. */
+  /** Runs the task with the mutex, before a method starts. A session that was inherited may turn out to be lost. */
   prepare<T>(task: () => Promise<T>): Promise<T> {
     const key = this.guarded[0]?.key;
     const done = this.mutex.run(task);
     if (key === undefined) return done;
     return this.heartbeat.silenced.race(done).catch((error: unknown) => {
-      throw error instanceof Silence ? connectionLost(key, error) : error;
+      if (!(error instanceof Silence)) this.noteFailure(error, -Infinity);
+      throw this.#dirty ? keptGuardLost(key, error) : error;
     });
   }
 

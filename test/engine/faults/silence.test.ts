@@ -27,6 +27,17 @@ describeRaces('a silent connection', { dialects: SERVERS, redis: true }, (direct
         expect([await answerTo(job), await inner]).to.deep.equal(['LockLostError', 'LockLostError']);
         expect(await incrementIn(peer, key)).to.equal(0);
       }));
+
+    it(`tells ${next} of a guarded job that the key is lost, if the connection turns out to be closed`, () =>
+      throughProxy(direct, async (stack, proxy) => {
+        const key = await newCounter(stack);
+        let inner!: Promise<string>;
+        const job = withLock({ key, guard: true }, () => {
+          void proxy.once('up', /START TRANSACTION|AND CHAIN/, 'cut-before');
+          return (inner = answerTo(run(() => increment(stack, key))));
+        });
+        expect([await answerTo(job), await inner]).to.deep.equal(['LockLostError', 'LockLostError']);
+      }));
   }
 
   it('does not keep close() waiting for a savepoint', () =>
