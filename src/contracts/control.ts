@@ -121,8 +121,11 @@ export interface TransactionControl {
    * has ended or lost the key's guard: false if the server cannot tell. No answer before `done` counts as true.
    */
   sessionEnded?(key: string, done: AbortSignal): Promise<boolean>;
-  /** Whether the server is at work on a statement of this session. It asks outside the pool, at any time. */
-  isRunning?(): Promise<boolean>;
+  /**
+   * Whether the server is at work on a statement of this session, which must also have the guard if one is named. It
+   * asks outside the pool, at any time.
+   */
+  isRunning?(guardKey?: string): Promise<boolean>;
   /** A text that is equal, at this moment, for connections to one database. It asks outside the pool, at any time. */
   describeServer?(): Promise<string>;
   /** Shows the server that the holder is alive. It gets the `notes` of a session that has had its guards for long. */

@@ -81,8 +81,9 @@ export function idleLimits(seconds: readonly number[]): string {
   return IDLE_LIMITS.map((name, index) => `SESSION ${name} = ${seconds[index] ?? 0}`).join(', ');
 }
 
-export function findRunning(sessionId = 0): string {
-  return `SELECT id FROM information_schema.processlist WHERE id = ${sessionId} AND command <> 'Sleep'`;
+export function findRunning(sessionId = 0, guardKey?: string): string {
+  const hasGuard = guardKey === undefined ? '' : ` AND id = ${holderOfGuard(guardName(guardKey))}`;
+  return `SELECT id FROM information_schema.processlist WHERE id = ${sessionId} AND command <> 'Sleep'${hasGuard}`;
 }
 
 /** For another session than the holder's. */

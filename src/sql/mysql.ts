@@ -145,8 +145,8 @@ export class MysqlControl extends StandardControl implements TransactionControl 
     return hasEnded(this.sql, this.guards.sessionId, done);
   }
 
-  async isRunning(): Promise<boolean> {
-    return (await askingOutside(this.sql)(statements.findRunning(this.sql.sessionId))).rows.length > 0;
+  async isRunning(guardKey?: string): Promise<boolean> {
+    return (await askingOutside(this.sql)(statements.findRunning(this.sql.sessionId, guardKey))).rows.length > 0;
   }
 
   async describeServer(): Promise<string> {

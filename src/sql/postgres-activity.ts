@@ -24,9 +24,17 @@ export const LOCK_ID = '(classid::int8 << 32 | objid::int8)';
 export const IS_GUARD =
   "locktype = 'advisory' AND objsubid = 1 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
+function holdersOf(key: string): string {
+  return `(SELECT pid FROM pg_locks WHERE granted AND ${IS_GUARD} AND ${LOCK_ID} = '${advisoryLockId(key)}')`;
+}
+
 function findHolders(key: string): string {
-  const holders = `ARRAY(SELECT pid FROM pg_locks WHERE granted AND ${IS_GUARD} AND ${LOCK_ID} = '${advisoryLockId(key)}')::text`;
-  return `SELECT pg_backend_pid() AS pid, ${holders} AS holders WHERE NOT pg_is_in_recovery()`;
+  return `SELECT pg_backend_pid() AS pid, ARRAY${holdersOf(key)}::text AS holders WHERE NOT pg_is_in_recovery()`;
+}
+
+export function findRunning(sessionId = 0, guardKey?: string): string {
+  const hasGuard = guardKey === undefined ? '' : ` AND pid IN ${holdersOf(guardKey)}`;
+  return `SELECT pid FROM pg_stat_activity WHERE pid = ${sessionId} AND state = 'active' AND pid <> pg_backend_pid()${hasGuard}`;
 }
 
 export function isDirect({ rows, sessionId }: OutsideResult): boolean {

@@ -26,10 +26,6 @@ export interface LockRequest extends GuardRequest {
   readonly locks: readonly string[];
 }
 
-export function findRunning(sessionId = 0): string {
-  return `SELECT pid FROM pg_stat_activity WHERE pid = ${sessionId} AND state = 'active' AND pid <> pg_backend_pid()`;
-}
-
 export function lockOf(key: string, shared: boolean): string {
   return `${shared ? '_shared' : ''}('${advisoryLockId(key)}')`;
 }

@@ -12,7 +12,7 @@ import type { ResultTable, TableName } from '../contracts/result-table';
 import { askingOutside, channelOutside } from './ask';
 import { advisoryLockId } from './key-hash';
 import { noteOf, splitNotes, withNotes } from './notes';
-import { askInSavepoint, hasLostGuard, isBlocking } from './postgres-activity';
+import { askInSavepoint, findRunning, hasLostGuard, isBlocking } from './postgres-activity';
 import { GuardedBegin, readTry, type TransactionState } from './postgres-begin';
 import { ABORTED, classify, guardFailure, provesRollback } from './postgres-errors';
 import { postgresInspector, postNotes } from './postgres-inspector';
@@ -161,8 +161,8 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return hasLostGuard(this.sql, key, done);
   }
 
-  async isRunning(): Promise<boolean> {
-    return (await askingOutside(this.sql)(statements.findRunning(this.sql.sessionId))).rows.length > 0;
+  async isRunning(guardKey?: string): Promise<boolean> {
+    return (await askingOutside(this.sql)(findRunning(this.sql.sessionId, guardKey))).rows.length > 0;
   }
 
   async describeServer(): Promise<string> {

@@ -3,7 +3,7 @@ import type { Fault } from '../../contracts/control';
 import type { Database } from '../../contracts/database';
 import { Timer } from '../../support/clock';
 import { ROLLBACK_MS } from '../../support/limits';
-import { settlesWithin, type Wait } from '../../support/promises';
+import { ignore, settlesWithin, type Wait } from '../../support/promises';
 import { Signal } from '../../support/signal';
 import { NoteBoard, notesOf } from '../note-board';
 import { notConfirmed } from './losses';
@@ -29,6 +29,7 @@ export class Heartbeat {
   #leaseMs = Infinity;
   #heardAt = 0;
   #pings = 0;
+  #atWork: Promise<boolean> | undefined;
   #timer: Timer | undefined;
   #silenceWatch: SilenceWatch | undefined;
   /** From the first beat on, the session names its holders. A short call never does. */
@@ -96,10 +97,27 @@ export class Heartbeat {
   confirm(eagerly: boolean, key: string | undefined): Wait {
     const { leaseMs, inDoubt } = this;
     if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
-    const answered = inDoubt ? this.ping() : this.#askWithoutWaiting();
+    const answered = inDoubt ? this.#resolveDoubt() : this.#askWithoutWaiting();
     return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
       if (!inTime || !(await answered)) throw notConfirmed(key);
     });
+  }
+
+  /** A ping would wait behind a long statement. A session that the server is at work on is not silent either. */
+  async #resolveDoubt(): Promise<boolean> {
+    const { mutex } = this.session;
+    if (!mutex.locked || this.#pings > 0) return this.ping();
+    this.#atWork ??= this.#askIfAtWork().finally(() => (this.#atWork = undefined));
+    return (await Promise.race([this.#atWork, mutex.drained()])) || this.ping();
+  }
+
+  async #askIfAtWork(): Promise<boolean> {
+    const { connection, guarded } = this.session;
+    const askedAt = performance.now();
+    const key = guarded[0]?.guardKey;
+    if (key === undefined || !(await connection.control.isRunning?.(key).catch(ignore))) return false;
+    this.heard(askedAt);
+    return true;
   }
 
   #askServer(): Wait {
