@@ -8,7 +8,6 @@ import type { Client, QueryCallback, Request } from './internals';
 class Origin extends AsyncResource {
   /** False once the query is known to be in no call that began here. */
   mayWrapQuery = true;
-  readonly #since = performance.now();
   #hasCall = false;
   #outermostCalls = 0;
 
@@ -28,12 +27,12 @@ class Origin extends AsyncResource {
 
   noteCall(): void {
     this.#hasCall = true;
-    if (!this.isInsideCall()) this.#outermostCalls += 1;
+    if (this.isInCallersCall()) this.#outermostCalls += 1;
   }
 
-  /** Whether the running code is in a call that began after the extension got the query. */
-  isInsideCall(): boolean {
-    return this.#callStartedAt() > this.#since;
+  /** Whether the running code is in the call that made the query, or both are in none. */
+  isInCallersCall(): boolean {
+    return runningCall(this.hosts) === this.#caller()[0];
   }
 
   hasSameCaller(other: Origin): boolean {
@@ -42,12 +41,13 @@ class Origin extends AsyncResource {
   }
 
   #caller(): unknown[] {
-    return this.runInAsyncScope(() => [this.#callStartedAt(), this.hosts.current()]);
+    return this.runInAsyncScope(() => [runningCall(this.hosts), this.hosts.current()]);
   }
+}
 
-  #callStartedAt(): number {
-    return this.hosts.last?.callStartedAt?.() ?? -Infinity;
-  }
+/** The time of its start names a call. */
+function runningCall(hosts: Hosts): number | undefined {
+  return hosts.last?.callStartedAt?.();
 }
 
 const ORIGIN = Symbol('origin');
@@ -67,7 +67,7 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
   const trace =
     (callback: QueryCallback): QueryCallback =>
     (given) =>
-      goOn(given.__internalParams, () => {
+      goOn(given.__internalParams, hosts, () => {
         const origin = new Origin(hosts);
         const query: typeof given.query = (args, request = given.__internalParams) =>
           given.query(args, { ...request, [ORIGIN]: origin } as Traced);
@@ -85,20 +85,22 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
   base._executeRequest = function (request) {
     // A transaction that the library begins for the statement is no call of the extension.
     const send = (): Promise<unknown> => execute.call(this, request);
-    return goOn(request, () => (origins.getStore() ? origins.run(undefined, send) : send()));
+    return goOn(request, hosts, () => (origins.getStore() ? origins.run(undefined, send) : send()));
   };
 }
 
 /** Takes the request's next step. */
-function goOn(request: Traced, step: () => Promise<unknown>): Promise<unknown> {
+function goOn(request: Traced, hosts: Hosts, step: () => Promise<unknown>): Promise<unknown> {
   const own = request[ORIGIN];
   if (!own) return step();
   const other = origins.getStore();
-  own.mayWrapQuery = own === other && own.isInsideCall();
+  own.mayWrapQuery = own === other && own.hasCall && !own.isInCallersCall();
   if (own === other) return step();
   // The context of that call has gone.
   if (own.hasCall) return Promise.reject(mixedUp());
-  if (!own.isInsideCall() || other?.isInsideCall() === false) return own.runInAsyncScope(step);
+  // Any other call may be running the task on purpose, and must not lose the query.
+  if (runningCall(hosts) === undefined || own.isInCallersCall() || other?.isInCallersCall())
+    return own.runInAsyncScope(step);
   // The extension may have begun a call behind the queue. That is sound only where its own caller would give it the same.
   return other?.hasStrayCall && own.hasSameCaller(other) ? step() : Promise.reject(mixedUp());
 }
@@ -106,6 +108,7 @@ function goOn(request: Traced, step: () => Promise<unknown>): Promise<unknown> {
 function mixedUp(): PropagationError {
   return new PropagationError(
     "A query extension has moved this query into another caller's async context, as a queue does, so it is not clear " +
-      'which transaction it belongs to. Give the queue AsyncResource.bind(async () => await task()) as its task.',
+      'which transaction it belongs to. Give the queue AsyncResource.bind(async () => await task()) as its task. ' +
+      "To run it in a hook or in a worker's transaction, send it through the client instead of query().",
   );
 }

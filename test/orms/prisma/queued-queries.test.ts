@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { expect } from 'chai';
-import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { detach, withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { answerTo } from '../../support/faults/scene';
 import { Barrier } from '../../support/race';
 import { uniqueKey } from '../../support/stack';
@@ -42,12 +42,15 @@ describePrisma('a query that an extension leaves to another caller', (scene) => 
     return [await answer, await scene.isStored(id)];
   }
 
-  for (const startedBy of ['a query', 'other work'] as const) {
-    for (const locks of [{}, { caller: lock }, { earlierExtension: lock }]) {
-      it(`keeps its own context behind ${startedBy}, with a lock in: ${Object.keys(locks)[0] ?? 'nothing'}`, async () => {
-        expect(await createBehindQueue(locks, startedBy)).to.eql(['done', true]);
-      });
-    }
+  for (const locks of [{}, { caller: lock }, { earlierExtension: lock }]) {
+    const where = `with a lock in: ${Object.keys(locks)[0] ?? 'nothing'}`;
+    it(`keeps its own context behind a query, ${where}`, async () => {
+      expect(await createBehindQueue(locks)).to.eql(['done', true]);
+    });
+
+    it(`is refused in an older transaction that runs it as a worker would, ${where}`, async () => {
+      expect(await createBehindQueue(locks, 'other work')).to.eql(['PropagationError', false]);
+    });
   }
 
   for (const locks of [{ beforeQueue: lock }, { behindQueue: lock }]) {
@@ -63,6 +66,19 @@ describePrisma('a query that an extension leaves to another caller', (scene) => 
     const create = ({ args, query }: Prisma) =>
       new Promise((resolve, reject) => ((resume = () => query(args).then(resolve, reject)), void queued.pass()));
     return { prisma: scene.prisma.$extends({ query: { counter: { create } } }), queued, resume: () => resume() };
+  }
+
+  for (const resumedBy of ['its own call', 'no call']) {
+    it(`stays in its transaction if ${resumedBy} resumes the queue`, async () => {
+      const { prisma, queued, resume } = pausedClient();
+      const id = uniqueKey();
+      await undone(async () => {
+        const created = Promise.resolve(prisma.counter.create(row(id)));
+        await queued.reached;
+        await Promise.all([created, resumedBy === 'no call' ? detach(resume) : resume()]);
+      });
+      expect(await scene.isStored(id)).to.equal(false);
+    });
   }
 
   it('is refused in a newer transaction that resumes the queue, after its own has rolled back', async () => {
