@@ -1,53 +1,56 @@
 // A query extension may pass a query through a queue, such as p-limit, which runs it in another caller's async context.
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
+import type { TransactionLink } from '../../contracts/connection';
 import { PropagationError } from '../../errors';
 import type { Hosts } from '../base/hosts';
 import type { Client, QueryCallback, Request } from './internals';
 
+/** Where code runs. The time of its start names a call, and a transaction that has rolled back still counts. */
+type Place = readonly [callStartedAt: number | undefined, transaction: TransactionLink | undefined];
+
+const NOWHERE: Place = [undefined, undefined];
+
+function placeIn(hosts: Hosts): Place {
+  return [hosts.last?.callStartedAt?.(), hosts.current()];
+}
+
+function isSame(one: Place, other: Place | undefined): boolean {
+  return other !== undefined && one[0] === other[0] && one[1] === other[1];
+}
+
 /** The context in which one extension was given one query. */
 class Origin extends AsyncResource {
-  /** False once the query is known to be in no call that began here. */
-  mayWrapQuery = true;
   #hasCall = false;
+  #isUnwrapped = false;
   #outermostCalls = 0;
 
   constructor(private readonly hosts: Hosts) {
     super('PrismaQuery');
   }
 
-  /** Whether a lock or a transaction has begun in it. */
-  get hasCall(): boolean {
-    return this.#hasCall;
+  get caller(): Place {
+    return this.runInAsyncScope(placeIn, undefined, this.hosts);
   }
 
-  /** Whether one has begun that its query does not account for, as the task of another query would begin it. */
+  /** Whether the query may be meant for a lock or a transaction that has begun here. */
+  get mayWrapQuery(): boolean {
+    return this.#hasCall && !this.#isUnwrapped;
+  }
+
+  /** Whether one has begun that the query does not account for, as the task of another query would begin it. */
   get hasStrayCall(): boolean {
     return this.#outermostCalls > (this.mayWrapQuery ? 1 : 0);
   }
 
   noteCall(): void {
     this.#hasCall = true;
-    if (this.isInCallersCall()) this.#outermostCalls += 1;
+    if (isSame(placeIn(this.hosts), this.caller)) this.#outermostCalls += 1;
   }
 
-  /** Whether the running code is in the call that made the query, or both are in none. */
-  isInCallersCall(): boolean {
-    return runningCall(this.hosts) === this.#caller()[0];
+  /** The query has gone on outside the calls that began here. */
+  noteUnwrapped(): void {
+    this.#isUnwrapped = true;
   }
-
-  hasSameCaller(other: Origin): boolean {
-    const [ours, theirs] = [this.#caller(), other.#caller()];
-    return ours.every((part, index) => part === theirs[index]);
-  }
-
-  #caller(): unknown[] {
-    return this.runInAsyncScope(() => [runningCall(this.hosts), this.hosts.current()]);
-  }
-}
-
-/** The time of its start names a call. */
-function runningCall(hosts: Hosts): number | undefined {
-  return hosts.last?.callStartedAt?.();
 }
 
 const ORIGIN = Symbol('origin');
@@ -69,9 +72,13 @@ export function keepOrigins(base: Client, hosts: Hosts): void {
     (given) =>
       goOn(given.__internalParams, hosts, () => {
         const origin = new Origin(hosts);
+        let made: unknown;
         const query: typeof given.query = (args, request = given.__internalParams) =>
-          given.query(args, { ...request, [ORIGIN]: origin } as Traced);
-        return origins.run(origin, callback, { ...given, query });
+          (made = given.query(args, { ...request, [ORIGIN]: origin } as Traced));
+        const result = origins.run(origin, callback, { ...given, query });
+        // It is lazy, so Prisma starts it outside the origin.
+        if (result === made) origin.noteUnwrapped();
+        return result;
       });
 
   base._request = function (request) {
@@ -94,15 +101,18 @@ function goOn(request: Traced, hosts: Hosts, step: () => Promise<unknown>): Prom
   const own = request[ORIGIN];
   if (!own) return step();
   const other = origins.getStore();
-  own.mayWrapQuery = own === other && own.hasCall && !own.isInCallersCall();
-  if (own === other) return step();
+  const here = placeIn(hosts);
+  if (own === other) {
+    if (!own.mayWrapQuery || isSame(here, own.caller)) own.noteUnwrapped();
+    return step();
+  }
   // The context of that call has gone.
-  if (own.hasCall) return Promise.reject(mixedUp());
+  if (own.mayWrapQuery) return Promise.reject(mixedUp());
+  own.noteUnwrapped();
   // Any other call may be running the task on purpose, and must not lose the query.
-  if (runningCall(hosts) === undefined || own.isInCallersCall() || other?.isInCallersCall())
-    return own.runInAsyncScope(step);
+  if ([NOWHERE, own.caller, other?.caller].some((place) => isSame(here, place))) return own.runInAsyncScope(step);
   // The extension may have begun a call behind the queue. That is sound only where its own caller would give it the same.
-  return other?.hasStrayCall && own.hasSameCaller(other) ? step() : Promise.reject(mixedUp());
+  return other?.hasStrayCall && isSame(own.caller, other.caller) ? step() : Promise.reject(mixedUp());
 }
 
 function mixedUp(): PropagationError {

@@ -152,6 +152,29 @@ describePrisma('a query that an extension leaves to another caller', (scene) => 
     });
   }
 
+  it('is refused after the rollback of the transaction that its task began', async () => {
+    const tasks: (() => void)[] = [];
+    const together: Wrap = (task) =>
+      new Promise((resolve) => tasks.unshift(() => resolve(task())) === 2 && tasks.forEach((start) => start()));
+    const rolledBack = new Barrier();
+    const late: Promise<string>[] = [];
+    const create = ({ args, query }: Prisma) =>
+      together(() => undone(async () => void late.push(answerTo(rolledBack.pass().then(() => query(args))))));
+    const prisma = scene.prisma.$extends({ query: { counter: { create } } });
+    await Promise.all([uniqueKey(), uniqueKey()].map((id) => prisma.counter.create(row(id))));
+    rolledBack.open();
+    expect(await Promise.all(late)).to.eql(['TransactionEndedError', 'TransactionEndedError']);
+  });
+
+  it('goes on if its extension begins a call and then simply returns it', async () => {
+    let audit!: Promise<unknown>;
+    const create = ({ args, query }: Prisma) => ((audit = withTransaction(() => {})), query(args));
+    const id = uniqueKey();
+    await scene.prisma.$extends({ query: { counter: { create } } }).counter.create(row(id));
+    await audit;
+    expect(await scene.isStored(id)).to.equal(true);
+  });
+
   it("is refused in a transaction that another query's extension has begun around the queue", async () => {
     const queued = new Barrier();
     let resume!: Task;
