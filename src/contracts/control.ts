@@ -132,7 +132,9 @@ export interface TransactionControl {
   ping?(notes?: readonly string[]): Promise<void>;
   /** Returns a promise if the next statement could wait in the driver: behind a stream, or a statement that timed out. */
   drained?(): Promise<unknown> | undefined;
-  /** True while a ping would go unanswered, and the server evicts nobody. `sessionEnded` is asked in its place. */
+  /** The user's next statement opens a cursor, during which only other connections can tell of this session. */
+  beforeCursorIsOpened?(): Promise<unknown> | undefined;
+  /** True while a ping would go unanswered, and the server evicts nobody. `isRunning` is asked in its place. */
   readonly cannotPing?: boolean;
   /** For each guard of this session, a text that names its holder to an inspector in another process. */
   notes?(guards: readonly NamedGuard[]): string[];

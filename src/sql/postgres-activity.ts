@@ -42,11 +42,17 @@ export function isDirect({ rows, sessionId }: OutsideResult): boolean {
 }
 
 /** See `TransactionControl.sessionEnded`. */
-export async function hasLostGuard(sql: SqlChannel, key: string, done: AbortSignal): Promise<boolean> {
+export async function hasLostGuard(
+  sql: SqlChannel,
+  key: string,
+  done: AbortSignal,
+  backend?: number,
+): Promise<boolean> {
   const answer = await sql.askOutside?.(findHolders(key), done);
   if (!answer?.rows[0]) return false;
   const holders = String(answer.rows[0].holders).match(/\d+/g)?.map(Number) ?? [];
-  return isDirect(answer) ? !holders.includes(Number(sql.sessionId)) : holders.length === 0;
+  const own = backend ?? (isDirect(answer) ? sql.sessionId : undefined);
+  return own === undefined ? holders.length === 0 : !holders.includes(own);
 }
 
 /** See `TransactionControl.blocks`. */

@@ -35,6 +35,8 @@ export class PostgresControl extends StandardControl implements TransactionContr
   private readonly waits = new GuardWaits(this.sql, this.sessionLocks);
   /** The savepoints set since the limit on silence was. Leaving any other takes the limit's protection with it. */
   private afterLimit: string[] = [];
+  /** The session's true number, if the driver may not know it. */
+  private backend: number | undefined;
   private withCommit: WithCommit | undefined;
 
   constructor(
@@ -157,12 +159,20 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return isBlocking(this.sql, StandardControl.sessionIdOf(other), minAgeMs, maxAgeMs, from);
   }
 
+  beforeCursorIsOpened(): Promise<unknown> | undefined {
+    if (this.backend !== undefined || this.hints.behindPooler === false) return undefined;
+    return this.sql.run([statements.BACKEND]).then(({ rows: [row] }) => {
+      this.backend = Number(row?.pid);
+      this.hints.behindPooler = this.backend !== this.sql.sessionId;
+    });
+  }
+
   sessionEnded(key: string, done: AbortSignal): Promise<boolean> {
-    return hasLostGuard(this.sql, key, done);
+    return hasLostGuard(this.sql, key, done, this.backend);
   }
 
   async isRunning(guardKey?: string): Promise<boolean> {
-    return (await askingOutside(this.sql)(findRunning(this.sql.sessionId, guardKey))).rows.length > 0;
+    return (await askingOutside(this.sql)(findRunning(this.backend ?? this.sql.sessionId, guardKey))).rows.length > 0;
   }
 
   async describeServer(): Promise<string> {

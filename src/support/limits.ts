@@ -8,7 +8,7 @@ export const LEASE_SLICE_MS = 25;
 export const SLOW_MEMBER_MS = 40;
 /** How long a call waits for one permit of a semaphore before it looks at the others. No database waits for any of several. */
 export const SLOT_SLICE_MS = 50;
-/** The pause between two questions about a COMMIT whose answer was lost, or two cancellations of a write. */
+/** The pause between two questions about a COMMIT whose answer was lost, or two cancellations of a write. A ping gets as long before another connection asks. */
 export const ASK_AGAIN_MS = 100;
 /** How long a transaction that was begun ahead of its lease waits for the store's answer. */
 export const HEAD_START_MS = 100;

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Fault } from '../../contracts/control';
 import type { Database } from '../../contracts/database';
 import { Timer } from '../../support/clock';
-import { ROLLBACK_MS } from '../../support/limits';
+import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
 import { ignore, settlesWithin, type Wait } from '../../support/promises';
 import { Signal } from '../../support/signal';
 import { NoteBoard, notesOf } from '../note-board';
@@ -28,7 +28,8 @@ export class Heartbeat {
   readonly silenced = new Signal();
   #leaseMs = Infinity;
   #heardAt = 0;
-  #pings = 0;
+  /** The one that has the connection. */
+  #ping: Promise<boolean> | undefined;
   #atWork: Promise<boolean> | undefined;
   #timer: Timer | undefined;
   #silenceWatch: SilenceWatch | undefined;
@@ -72,75 +73,82 @@ export class Heartbeat {
     this.#board?.show(this.session.connection.control, this.session.guarded);
   }
 
-  /** Resolves with whether the server answered, or the question no longer matters. */
+  /** Resolves with whether the server has shown that the session lasts, or the question no longer matters. */
   ping(): Promise<boolean> {
-    const { session } = this;
-    this.#pings += 1;
-    return session.mutex.run(async () => {
-      const sentAt = performance.now();
-      try {
-        if (session.usable && this.#leaseMs < Infinity) await this.#askServer();
-        this.heard(sentAt);
-        return true;
-      } catch (error) {
-        if (session.noteFailure(error, sentAt) !== 'other') return true;
-        // The driver may have given up on it, and then no ping lasts long enough to look like silence.
-        await this.#askOutside();
-        return !session.usable;
-      } finally {
-        this.#pings -= 1;
-      }
-    });
+    return this.session.mutex.run(() => (this.#ping = this.#sendPing().finally(() => (this.#ping = undefined))));
   }
 
   /** See `Guard.confirm`. The key is for the error. */
   confirm(eagerly: boolean, key: string | undefined): Wait {
     const { leaseMs, inDoubt } = this;
     if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
-    const answered = inDoubt ? this.#resolveDoubt() : this.#askWithoutWaiting();
+    const answered = this.#unlessAtWork(inDoubt ? this.ping() : this.#askWithoutWaiting(), leaseMs);
     return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
       if (!inTime || !(await answered)) throw notConfirmed(key);
     });
   }
 
-  /** A ping would wait behind a long statement. A session that the server is at work on is not silent either. */
-  async #resolveDoubt(): Promise<boolean> {
-    const { mutex } = this.session;
-    if (!mutex.locked || this.#pings > 0) return this.ping();
-    this.#atWork ??= this.#askIfAtWork().finally(() => (this.#atWork = undefined));
-    return (await Promise.race([this.#atWork, mutex.drained()])) || this.ping();
-  }
-
-  async #askIfAtWork(): Promise<boolean> {
-    const { connection, guarded } = this.session;
-    const askedAt = performance.now();
-    const key = guarded[0]?.guardKey;
-    if (key === undefined || !(await connection.control.isRunning?.(key).catch(ignore))) return false;
-    this.heard(askedAt);
-    return true;
-  }
-
-  #askServer(): Wait {
+  async #sendPing(): Promise<boolean> {
     const { session } = this;
     const { control } = session.connection;
-    return control.cannotPing ? this.#askOutside() : control.ping?.(this.#board && notesOf(control, session.guarded));
+    const sentAt = performance.now();
+    try {
+      if (session.usable && this.#leaseMs < Infinity) {
+        if (control.cannotPing && (await this.#isAtWork())) return true;
+        if (control.cannotPing) return await this.#hasEnded();
+        await control.ping?.(this.#board && notesOf(control, session.guarded));
+      }
+      this.heard(sentAt);
+      return true;
+    } catch (error) {
+      // The driver may have given up on it, and then no ping lasts long enough to look like silence.
+      return session.noteFailure(error, sentAt) !== 'other' || (await this.#hasEnded());
+    }
   }
 
-  async #askOutside(): Promise<void> {
+  /** A ping may be waiting behind a long statement or a stream. */
+  async #unlessAtWork(answered: Promise<boolean>, leaseMs: number): Promise<boolean> {
+    for (const waitMs of [ASK_AGAIN_MS, leaseMs / 3]) {
+      if (await settlesWithin(answered, waitMs)) break;
+      if (await Promise.race([this.#isAtWork(), answered])) return true;
+    }
+    return answered;
+  }
+
+  /** Asks outside. A session that runs a statement and has its guard is as far from eviction as one that has answered. */
+  #isAtWork(): Promise<boolean> {
+    const { connection, guarded } = this.session;
+    const ask = async (key: string | undefined): Promise<boolean> => {
+      const askedAt = performance.now();
+      if (key === undefined || !(await connection.control.isRunning?.(key).catch(ignore))) return false;
+      this.heard(askedAt);
+      return true;
+    };
+    return (this.#atWork ??= ask(guarded[0]?.guardKey).finally(() => (this.#atWork = undefined)));
+  }
+
+  /** Asks outside. False proves nothing, since the server may be unable to tell. */
+  async #hasEnded(): Promise<boolean> {
     const silence = await findSilence(this.session, this.#leaseMs);
     if (silence) this.#giveUp(silence);
+    return !this.session.usable;
   }
 
   /** A running statement, or a stream, may be waiting for the very transaction that asks. */
   async #askWithoutWaiting(): Promise<boolean> {
     const { session } = this;
     const { connection, mutex } = session;
-    const isFree = (): boolean => !connection.streaming && (!mutex.locked || this.#pings > 0);
-    if (isFree()) return this.ping();
+    const pingIfFree = async (): Promise<boolean | undefined> => {
+      if (connection.streaming) return undefined;
+      // Its answer may be older than this question.
+      if (this.#ping) await this.#ping.then(() => nextTurn());
+      return mutex.locked || connection.streaming ? this.#ping : this.ping();
+    };
+    const answer = await pingIfFree();
+    if (answer !== undefined) return answer;
     const stand = await (connection.guardsStand?.()?.catch(() => undefined) ?? readSockets().then(() => true));
-    if (isFree()) return this.ping();
     if (stand === false && connection.streaming) session.broken(undefined);
-    return stand === true || !session.usable;
+    return (await pingIfFree()) ?? (stand === true || !session.usable);
   }
 
   #schedule(leaseMs: number): void {
@@ -149,11 +157,19 @@ export class Heartbeat {
       this.#schedule(leaseMs);
       this.#board ??= NoteBoard.of(session.database);
       this.updateNotes();
-      if (session.mutex.locked)
-        (this.#silenceWatch ??= new SilenceWatch(session, (cause) => this.#giveUp(cause))).beat(leaseMs);
+      if (session.mutex.locked) this.#beatBesideStatement(leaseMs);
       else if (this.#leaseMs < Infinity) void this.ping();
     };
     this.#timer = new Timer(leaseMs / 3, beat, false);
+  }
+
+  #beatBesideStatement(leaseMs: number): void {
+    const { session } = this;
+    const sentAt = performance.now();
+    (this.#silenceWatch ??= new SilenceWatch(session, (cause) => this.#giveUp(cause))).beat(leaseMs);
+    // The statement may be with one of the ORM's listeners, while the session is idle.
+    if (session.connection.streaming || this.#leaseMs === Infinity) return;
+    session.connection.guardsStand?.()?.then((stand) => stand && this.heard(sentAt), ignore);
   }
 
   #giveUp(cause: Silence): void {

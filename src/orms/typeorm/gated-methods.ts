@@ -87,7 +87,11 @@ export function gatedMethods(
     return start(() => (admitUngated(runner, link, sql, host), send()));
   };
   const openStream = async (args: Parameters<Runner['stream']>): ReturnType<Runner['stream']> => {
-    const rows = await work.afterStreams(() => sendAdmitted(runner, () => stream.apply(runner, args)));
+    const rows = await work.afterStreams(async () => {
+      // If that fails, so will the stream.
+      if (link.hasKeys?.()) await link.connection.control.beforeCursorIsOpened?.()?.catch(ignore);
+      return sendAdmitted(runner, () => stream.apply(runner, args));
+    });
     work.noteUnheard(args[0]);
     const failedLate = (error: unknown): void => link.failedLate?.(error);
     // A stream of pg hears of an error only when it next asks for rows, even of the one that ends its session.

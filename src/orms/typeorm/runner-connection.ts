@@ -86,8 +86,9 @@ export class RunnerConnection implements Connection {
 
   guardsStand(): Promise<boolean> | undefined {
     if (this.streaming) return this.session.guardsStand?.();
-    // TypeORM keeps a statement's error, even the one that ends the session, until these have returned.
-    return hasSubscriber(this.dataSource, 'afterQuery') ? this.session.answersIfIdle?.() : undefined;
+    // TypeORM keeps a statement's error, even the one that ends the session, until `afterQuery` has returned.
+    const isSubscribed = hasSubscriber(this.dataSource, 'afterQuery') || hasSubscriber(this.dataSource, 'beforeQuery');
+    return isSubscribed ? this.session.answersIfIdle?.() : undefined;
   }
 
   announce(moment: Moment, savepoint: boolean, handedOn = false): Promise<void> | undefined {

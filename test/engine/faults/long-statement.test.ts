@@ -5,7 +5,8 @@ import { withLock, withLockedTransaction, withTransaction } from 'locked-transac
 import { answerTo } from '../../support/faults/scene';
 import { sessionSql } from '../../support/faults/sessions';
 import { describeRaces, incrementIn, newCounter, SERVERS, throughProxy, untilWaitingForRow } from '../../support/race';
-import type { Stack } from '../../support/stack';
+import { uniqueKey, type Stack } from '../../support/stack';
+import { dataSourceOf } from '../invariant/support/own-connection';
 import { AMOUNT, NEW, prepareSale, Scene } from '../invariant/support/scene';
 
 const leaseMs = 1000;
@@ -45,6 +46,26 @@ describeRaces(
       });
     }
 
+    it("commits although the statement has queued behind another child's ping", () =>
+      throughProxy(direct, async (stack, proxy) => {
+        const [key, row] = [await newCounter(stack), await newCounter(stack)];
+        const audit = () => answerTo(withTransaction(NEW, () => newCounter(stack)));
+        await scene.outsider.run('BEGIN', `UPDATE counter SET value = 1 WHERE id = '${row}'`);
+        scene.afterTest(unblock);
+        const answers = await withLockedTransaction({ key, leaseMs }, async () => {
+          const pinged = proxy.once('up', /SHOW server_version|SELECT 1/, 'hold-answer');
+          const first = audit();
+          await pinged;
+          const long = answerTo(stack.rows.update(row, 2));
+          const second = audit();
+          // Time enough for the second to reach its COMMIT.
+          await sleep(200);
+          proxy.restore();
+          return [await first, await second, await unblock().then(() => long)];
+        });
+        expect(answers).to.deep.equal(['done', 'done', 'done']);
+      }));
+
     it('is refused if the session has ended unheard', () =>
       throughProxy(direct, async (stack, proxy) => {
         const [key, row] = [await newCounter(stack), await newCounter(stack)];
@@ -62,5 +83,20 @@ describeRaces(
         expect([await answerTo(parent), await sale]).to.deep.equal(['LockLostError', 'LockLostError']);
         expect(await direct.rows.read(key)).to.equal(1);
       }));
+  },
+);
+
+describeRaces(
+  'a subscriber that is slower than a lease',
+  { dialects: SERVERS, orm: 'typeorm', redis: false },
+  (stack) => {
+    for (const event of ['beforeQuery', 'afterQuery']) {
+      it(`does not get its holder evicted: ${event}`, async () => {
+        const { subscribers } = dataSourceOf(stack);
+        subscribers.push({ [event]: ({ query }: { query: string }) => /slowly/.test(query) && sleep(1.5 * leaseMs) });
+        const call = withLockedTransaction({ key: uniqueKey(), leaseMs }, () => stack.query('SELECT 1 AS slowly'));
+        expect(await answerTo(call).finally(() => subscribers.pop())).to.equal('done');
+      });
+    }
   },
 );
