@@ -33,8 +33,16 @@ function findHolders(key: string): string {
 }
 
 export function findRunning(sessionId = 0, guardKey?: string): string {
-  const hasGuard = guardKey === undefined ? '' : ` AND pid IN ${holdersOf(guardKey)}`;
-  return `SELECT pid FROM pg_stat_activity WHERE pid = ${sessionId} AND state = 'active' AND pid <> pg_backend_pid()${hasGuard}`;
+  const session = `SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND pid = ${sessionId}`;
+  if (guardKey === undefined) return `${session} AND state = 'active'`;
+  // The state is hidden from another role, and without track_activities. The guard alone must do then.
+  return `${session} AND coalesce(state, 'disabled') IN ('active', 'disabled') AND pid IN ${holdersOf(guardKey)}`;
+}
+
+/** Ends the session if it has the first of the locks, which are written as in `LockRequest`. */
+export function endHolder(sessionId: number, [lock = '']: readonly string[]): string {
+  const isLock = `${IS_GUARD} AND ${LOCK_ID} = ${lock.slice(lock.indexOf('('))}`;
+  return `SELECT pg_terminate_backend(pid) FROM pg_locks WHERE pid = ${sessionId} AND granted AND ${isLock}`;
 }
 
 export function isDirect({ rows, sessionId }: OutsideResult): boolean {

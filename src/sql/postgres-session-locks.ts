@@ -1,9 +1,28 @@
+import type { Isolation } from '../contracts/control';
+import { ignore } from '../support/promises';
+import { endHolder } from './postgres-activity';
 import { ABORTED, NO_TRANSACTION } from './postgres-errors';
 import * as statements from './postgres-sql';
 import type { SqlChannel, SqlResult } from './sql-channel';
 
 export const NONE: readonly string[] = [];
 const NO_SNAPSHOT = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
+const CHAIN = 'COMMIT AND CHAIN';
+
+/** The locks that are to outlast the transaction. */
+interface Keeping {
+  readonly locks: readonly string[];
+  /** The true number of their session. */
+  backend: unknown;
+  aborted: boolean;
+}
+
+/** The transaction that commits. */
+interface Ending {
+  readonly level: Isolation | undefined;
+  readonly readOnly: boolean;
+  readonly leaseMs: number;
+}
 
 /**
  * The guards that are locks of the session, and the ending of a transaction that has any. While the session has one, a
@@ -13,7 +32,9 @@ export class SessionLocks {
   #held = NONE;
   /** Those that a statement which failed half-way, or got no answer, may have left locked. */
   #strays = NONE;
-  #keeping: { locks: readonly string[]; backend: unknown; aborted: boolean } | undefined;
+  #keeping: Keeping | undefined;
+  /** Why the locks can no longer be trusted. */
+  #unchained: Error | undefined;
 
   constructor(private readonly sql: SqlChannel) {}
 
@@ -69,17 +90,16 @@ export class SessionLocks {
   }
 
   /** False if the transaction was aborted, and has yet to be rolled back. */
-  async commit(leaseMs: number): Promise<boolean> {
-    if (this.#keeping?.aborted) return false;
-    // A COMMIT that fails leaves no transaction open, so what can fail is made to fail before it.
-    const chain = ['SET CONSTRAINTS ALL IMMEDIATE', 'COMMIT AND CHAIN', statements.silenceLimit(leaseMs)];
+  async commit(ending: Ending): Promise<boolean> {
+    const keeping = this.#keeping;
+    if (keeping?.aborted) return false;
     const unlock = [
       ...statements.moveToTransaction(this.#unkept(this.#held)),
       ...statements.unlockSession(this.#unkept(this.#strays)),
     ];
     try {
-      const { command } = await this.sql.run([...unlock, ...(this.#keeping ? chain : ['COMMIT'])]);
-      if (command === 'ROLLBACK') return false;
+      const sent = keeping ? this.#commitAndChain(unlock, keeping, ending) : this.sql.run([...unlock, 'COMMIT']);
+      if ((await sent).command === 'ROLLBACK') return false;
     } catch (error) {
       if (this.sql.codeOf(error) === ABORTED) return false;
       throw error;
@@ -90,24 +110,58 @@ export class SessionLocks {
 
   async rollback(leaseMs: number): Promise<void> {
     const keeping = this.#keeping;
+    if (this.#unchained) throw this.#unchained;
     // In one message, since a pooler may give the next one to another session.
     const unlock = statements.unlockSession(this.#unkept([...this.#held, ...this.#strays]));
     // Under any other level, the SELECT would keep its snapshot, and hold back VACUUM.
     const then = [...(unlock.length > 0 ? [NO_SNAPSHOT, ...unlock] : []), statements.silenceLimit(leaseMs)];
-    if (keeping) await this.#rollBackAndChain(then, keeping.backend);
+    if (keeping) await this.#rollBackAndChain(then, keeping);
     else await this.sql.run(['ROLLBACK', ...unlock]);
     this.#ended();
   }
 
-  async #rollBackAndChain(then: readonly string[], backend: unknown): Promise<void> {
+  /** A COMMIT that fails leaves no transaction open, so what can fail is made to fail before it. */
+  async #commitAndChain(first: readonly string[], keeping: Keeping, ending: Ending): Promise<SqlResult> {
+    const { level = 'SERIALIZABLE', readOnly, leaseMs } = ending;
+    const checks = [...first, 'SET CONSTRAINTS ALL IMMEDIATE'];
+    const limit = statements.silenceLimit(leaseMs);
+    if (level !== 'SERIALIZABLE' || this.#isDirect(keeping)) return this.sql.run([...checks, CHAIN, limit]);
+    await this.sql.run(checks);
+    // Not so a serialization failure. But PgBouncer leaves the session with a client that has a message on its way.
+    const committed = this.sql.runAhead?.(CHAIN);
+    if (!committed) return this.sql.run([CHAIN, limit]);
+    const start = statements.start({ isolation: 'READ COMMITTED', readOnly, guard: undefined }, false);
+    const reopened = this.sql.run(['ROLLBACK', ...start, limit, statements.BACKEND]);
+    const present = reopened.then(({ rows }) => rows[0]?.pid, ignore);
+    const result = await committed.catch(async (error: unknown) => {
+      await this.#noteUnchained(keeping, await present, error);
+      throw error;
+    });
+    return reopened.then(() => result);
+  }
+
+  async #rollBackAndChain(then: readonly string[], keeping: Keeping): Promise<void> {
     try {
       await this.sql.run(['ROLLBACK AND CHAIN', ...then]);
     } catch (error) {
       if (this.sql.codeOf(error) !== NO_TRANSACTION) throw error;
       const { rows } = await this.sql.run(['START TRANSACTION', ...then, statements.BACKEND]);
-      if (rows[0]?.pid === backend) return;
-      throw new Error('After a refused COMMIT, a pooler gave away the session that had the guards.', { cause: error });
+      if (!this.#isDirect(keeping)) throw await this.#noteUnchained(keeping, rows[0]?.pid, error);
     }
+  }
+
+  /**
+   * Even the same session may have been lent meanwhile, to a client that the locks then let in. It goes with this
+   * connection. Any other has to be ended, or it would keep them for as long as the pooler keeps it.
+   */
+  async #noteUnchained({ backend, locks }: Keeping, present: unknown, cause: unknown): Promise<Error> {
+    this.#unchained = new Error("After a refused COMMIT, a pooler may have lent out the guards' session.", { cause });
+    if (present !== backend) await this.sql.run([endHolder(Number(backend), locks)]).catch(ignore);
+    return this.#unchained;
+  }
+
+  #isDirect({ backend }: Keeping): boolean {
+    return Number(backend) === this.sql.sessionId;
   }
 
   #unkept(locks: readonly string[]): readonly string[] {

@@ -139,7 +139,7 @@ export class PostgresControl extends StandardControl implements TransactionContr
   commit(): Promise<boolean> {
     const { sessionLocks } = this;
     if (sessionLocks.any || sessionLocks.anyStrays) {
-      return sessionLocks.commit(this.transaction.leaseMs).then((stored) => (stored && this.ended(), stored));
+      return sessionLocks.commit(this.transaction).then((stored) => (stored && this.ended(), stored));
     }
     const { withCommit } = this;
     this.withCommit = undefined;

@@ -23,7 +23,7 @@ function askPostgres(server: Server, sql: string, asker: number): Rows | undefin
   let match;
   if (sql.includes('pg_stat_clear_snapshot')) return [];
   if (!sql.includes(' FROM pg_')) return undefined;
-  if ((match = /pid = (\d+) AND state = 'active'/.exec(sql))) return ifRunning(server, match[1]);
+  if ((match = /pid = (\d+) AND .*state.*'active'/.exec(sql))) return ifRunning(server, match[1]);
   if (sql.includes('pg_blocking_pids')) return locks.waits(asker);
   if ((match = /ARRAY\(SELECT pid FROM pg_locks .*= '(-?\d+)'/.exec(sql))) {
     return [{ pid: asker, holders: `{${holdersOf(match[1]).map(({ session }) => session.id)}}` }];
