@@ -161,7 +161,8 @@ export class Gate implements TransactionLink {
     this.#sender = context;
     const answered = (result: T): T => {
       this.#sender = undefined;
-      session.heartbeat.heard(sentAt);
+      // A stream is handed over before the server has said anything.
+      if (!transaction.connection.streaming) session.heartbeat.heard(sentAt);
       this.#handSet?.noteAnswer();
       session.noteUse(false);
       session.mutex.unlock();

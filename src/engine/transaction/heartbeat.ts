@@ -3,7 +3,7 @@ import type { Fault } from '../../contracts/control';
 import type { Database } from '../../contracts/database';
 import { Timer } from '../../support/clock';
 import { ASK_AGAIN_MS, ROLLBACK_MS } from '../../support/limits';
-import { ignore, settlesWithin, type Wait } from '../../support/promises';
+import { deferred, ignore, settlesWithin, type Deferred, type Wait } from '../../support/promises';
 import { Signal } from '../../support/signal';
 import { NoteBoard, notesOf } from '../note-board';
 import { notConfirmed } from './losses';
@@ -30,6 +30,7 @@ export class Heartbeat {
   #heardAt = 0;
   /** The one that has the connection. */
   #ping: Promise<boolean> | undefined;
+  #doubtOver: Deferred<boolean> | undefined;
   #atWork: Promise<boolean> | undefined;
   #timer: Timer | undefined;
   #silenceWatch: SilenceWatch | undefined;
@@ -49,6 +50,7 @@ export class Heartbeat {
   /** The server has answered a statement that was sent then. */
   heard(sentAt: number): void {
     this.#heardAt = Math.max(this.#heardAt, sentAt);
+    if (this.#doubtOver && !this.inDoubt) this.#doubtOver = void this.#doubtOver.resolve(true);
   }
 
   keepUp(leaseMs: number): void {
@@ -82,10 +84,15 @@ export class Heartbeat {
   confirm(eagerly: boolean, key: string | undefined): Wait {
     const { leaseMs, inDoubt } = this;
     if (leaseMs === Infinity || !(inDoubt || eagerly)) return undefined;
-    const answered = this.#unlessAtWork(inDoubt ? this.ping() : this.#askWithoutWaiting(), leaseMs);
+    const answered = this.#unlessAtWork(inDoubt ? this.#endDoubt() : this.#askWithoutWaiting(), leaseMs);
     return settlesWithin(answered, Math.max(leaseMs, ROLLBACK_MS)).then(async (inTime) => {
       if (!inTime || !(await answered)) throw notConfirmed(key);
     });
+  }
+
+  /** The answer to a statement ahead of the ping will do as well. */
+  #endDoubt(): Promise<boolean> {
+    return Promise.race([this.ping(), (this.#doubtOver ??= deferred()).promise]);
   }
 
   async #sendPing(): Promise<boolean> {

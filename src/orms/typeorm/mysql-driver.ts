@@ -104,15 +104,22 @@ export function mysqlDriver(dataSource: DataSource): Driver {
       // A transaction that the user began may be opened here more than once.
       if (begun ? withLeftLevel.has(client) : withLeftLevel.delete(client)) control.doubtIsolation();
       let observer: MysqlClient | undefined;
+      const observe = (sql: string): Promise<SqlResult> => {
+        const used = (observer ??= connectOutsidePool(client));
+        return send(used, sql).catch(() => {
+          // The server closes a connection that is idle for long.
+          if (observer === used) observer = (used.destroy(), connectOutsidePool(client));
+          return send(observer ?? used, sql);
+        });
+      };
       return {
         control,
         watch(onBroken) {
           const stop = watchErrors(client, onBroken);
-          return (destroyed) => (stop(destroyed), observer?.destroy());
+          return (destroyed) => (stop(destroyed), (observer = void observer?.destroy()));
         },
         // A paused stream pauses the socket, so its closing goes unheard.
-        guardsStand: () =>
-          control.guardsStand({ codeOf, run: ([sql = '']) => send((observer ??= connectOutsidePool(client)), sql) }),
+        guardsStand: () => control.guardsStand({ codeOf, run: ([sql = '']) => observe(sql) }),
         answersIfIdle: () => (isBusy(client) ? undefined : query(client, 'DO 0').then(() => true)),
         interrupt: () => session.interrupt(),
         destroy: () => destroy(client),

@@ -16,10 +16,11 @@ const leaseMs = 1000;
 
 const streamIn = (stack: Stack, sql: string) => dataSourceOf(stack).manager.queryRunner!.stream(sql);
 
-async function expectSaleBesideStream(stack: Stack) {
+async function expectSaleBesideStream(stack: Stack, setting?: string) {
   const key = await newCounter(stack);
   const answer = await withLockedTransaction({ key, leaseMs }, async () => {
     const sell = await prepareSale(stack, key);
+    if (setting) await stack.query(setting);
     const rows = (await streamIn(stack, sessionSql(stack.options.dialect).sleep(2.5))).toArray();
     await sleep(leaseMs);
     return answerTo(withTransaction(NEW, sell)).finally(() => rows);
@@ -29,6 +30,20 @@ async function expectSaleBesideStream(stack: Stack) {
 
 describeRaces(TITLE, { dialects: SERVERS, orm: 'typeorm', redis: false }, (stack) => {
   it('commits', () => expectSaleBesideStream(stack));
+});
+
+describeRaces(TITLE, { dialects: ['mariadb', 'mysql'], orm: 'typeorm', redis: false }, (direct) => {
+  it('commits after the connection that checks the guard has been closed', () =>
+    throughProxy(direct, async (stack, proxy) => {
+      const key = await newCounter(stack);
+      const answers = await withLockedTransaction(key, async () => {
+        const rows = (await streamIn(stack, sessionSql('mariadb').sleep(1))).toArray();
+        const audit = () => answerTo(withTransaction(NEW, () => newCounter(stack)));
+        void proxy.once('up', /IS_USED_LOCK/, 'cut-before');
+        return Promise.all([audit(), rows]);
+      });
+      expect(answers[0]).to.equal('done');
+    }));
 });
 
 describeRaces(TITLE, { dialects: ['postgres'], orm: 'typeorm', redis: false }, (direct, peer) => {
@@ -71,7 +86,27 @@ describeRaces(TITLE, { dialects: ['postgres'], orm: 'typeorm', redis: false }, (
     });
   }
 
-  it('commits behind a pooler', async () => throughProxy(await behindPooler(), expectSaleBesideStream));
+  it("commits if the server hides the session's state", () =>
+    expectSaleBesideStream(direct, 'SET LOCAL track_activities = off'));
+
+  it('is refused after a freeze, although the stream has opened', () =>
+    throughProxy(direct, async (stack, proxy) => {
+      const key = await newCounter(stack);
+      let sale!: Promise<string>;
+      const method = async () => {
+        const sell = await prepareSale(stack, key);
+        await (await streamIn(stack, 'SELECT 1')).toArray();
+        void proxy.once('down', /terminating connection/, 'hold');
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1.5 * leaseMs);
+        (await streamIn(stack, 'SELECT 1')).on('error', () => {});
+        await withTransaction(NEW, sell);
+      };
+      await answerTo(withLockedTransaction({ key, leaseMs }, () => (sale = answerTo(method()))));
+      expect([await sale, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
+    }));
+
+  it('commits behind a pooler', async () =>
+    throughProxy(await behindPooler(), (stack) => expectSaleBesideStream(stack)));
 
   it('is refused behind a pooler, which shows a holder but not which', async () => expectRefusal(await behindPooler()));
 

@@ -47,6 +47,19 @@ for (const target of postgresTargets) {
       await bouncer?.stop();
     });
 
+    it("lets a child commit beside its parent's queue of statements, which is longer than a lease", async () => {
+      const key = await newCounter(stack);
+      const slow = () => stack.query('SELECT 1 AS one FROM pg_sleep(0.5)');
+      await withLockedTransaction({ key, leaseMs: LEASE_MS }, () => {
+        const child = withTransaction({ propagation: 'REQUIRES_NEW' }, async () => {
+          await stack.query('SELECT 1 AS one FROM pg_sleep(0.85)');
+          await increment(stack, key);
+        });
+        return Promise.all([child, ...Array.from({ length: 5 }, slow)]);
+      });
+      expect(await stack.rows.read(key)).to.equal(1);
+    });
+
     const guardIsAwaited = () => until('a guard is waited for', () => count(stack, 'pg_locks WHERE NOT granted'));
 
     for (const isolation of LEVELS) {
