@@ -138,10 +138,10 @@ export class Gate implements TransactionLink {
     return this.#root.exclusive(() => this.#root.transaction.restoreGuards());
   }
 
-  /** A child's statement goes the way of the scope that it came from, if that has been undone. */
+  /** A child's statement goes the way of the savepoint that it came from, and of any scope that has been undone. */
   #scopeOfOutsider(context: Context | undefined): Scope {
-    const left = context?.scopeLeftIn(this.#root.transaction);
-    return left?.undone ? left : this.#root.forOutsiders;
+    const left = context?.scopeLeftIn(this.#root.transaction)?.effective;
+    return left && (left.undone || left !== left.outermost) ? left : this.#root.forOutsiders;
   }
 
   /** Call it with the mutex, which it gives up. */

@@ -1,7 +1,7 @@
 import { expect } from 'chai';
 import { sql } from 'drizzle-orm';
 import { CompiledQuery } from 'kysely';
-import { detach, withLockedTransaction } from 'locked-transactional';
+import { detach, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { Counter } from '../../support/backends/typeorm';
 import { answerTo } from '../../support/faults/scene';
 import { describeRaces, increment, newCounter, refuse, SERVERS } from '../../support/race';
@@ -61,6 +61,20 @@ for (const orm of Object.keys(NEST)) {
 
       it(`refuses a callback with no context once its savepoint is undone: ${name}`, async () => {
         expect(await useAfterSavepoint(refuse)).to.deep.equal(['TransactionEndedError', 1]);
+      });
+
+      it(`counts a child's use as part of the savepoint that it came from: ${name}`, async () => {
+        const [key, other] = [await newCounter(stack), await newCounter(stack)];
+        const inChild = (given?: unknown) => withTransaction({ propagation: 'NOT_SUPPORTED' }, write(given, other));
+        const answer = await withLockedTransaction(key, async () => {
+          await increment(stack, key);
+          return answerTo(stack.transaction((given?: unknown) => inChild(given).then(refuse)));
+        });
+        expect([answer, await stack.rows.read(key), await stack.rows.read(other)]).to.deep.equal([
+          await answerTo(Promise.resolve().then(refuse)),
+          1,
+          0,
+        ]);
       });
 
       it(`serves that callback once its savepoint is released: ${name}`, async () => {
