@@ -8,6 +8,7 @@ import { LATE_WORK_MS, RELEASE_MS, ROLLBACK_MS } from '../../support/limits';
 import { Mutex } from '../../support/mutex';
 import { both, ignore, settlesWithin, start, type Wait } from '../../support/promises';
 import { Pool, type OpenSession } from '../pool';
+import { confirmGuards } from './confirmation';
 import { GuardedGrants } from './guarded-grants';
 import { Heartbeat } from './heartbeat';
 import { keptGuardLost } from './losses';
@@ -154,7 +155,7 @@ export class Session implements Guard, OpenSession {
   }
 
   confirm(eagerly: boolean): Wait {
-    return this.heartbeat.confirm(eagerly, this.guarded[0]?.key);
+    return confirmGuards(this, eagerly);
   }
 
   /** Cancels the statement under way. Never fails, whatever the adapter does, since a rollback comes after it. */
