@@ -104,6 +104,8 @@ export interface TransactionControl {
   keepGuards?(keys: readonly string[]): Promise<void>;
   /** Whether it has a transaction open just to keep guards, which `begin` would undo. */
   readonly keepsGuardsInTransaction?: boolean;
+  /** Whether a `commit` that the server refused has taken the kept guards with it. */
+  readonly lostGuards?: boolean;
   /** False if the server rolled back instead. */
   commit(): Promise<boolean>;
   /** Also undoes a `begin` that failed. */

@@ -1,6 +1,8 @@
 // What PostgreSQL tells of its sessions. Behind a pooler, the driver does not know their true numbers.
-import { ROLLBACK_MS } from '../support/limits';
-import { settlesWithin } from '../support/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ASK_AGAIN_MS, ASK_FOR_MS, ROLLBACK_MS } from '../support/limits';
+import { ignore, settlesWithin } from '../support/promises';
+import { askingOutside } from './ask';
 import { advisoryLockId } from './key-hash';
 import { waitsBehind } from './lock-waits';
 import { ABORTED } from './postgres-errors';
@@ -39,10 +41,20 @@ export function findRunning(sessionId = 0, guardKey?: string): string {
   return `${session} AND coalesce(state, 'disabled') IN ('active', 'disabled') AND pid IN ${holdersOf(guardKey)}`;
 }
 
-/** Ends the session if it has the first of the locks, which are written as in `LockRequest`. */
-export function endHolder(sessionId: number, [lock = '']: readonly string[]): string {
+/** Ends the session if it has the first of the locks, which are written as in `LockRequest`. Never rejects. */
+export async function endHolder(sql: SqlChannel, sessionId: number, [lock = '']: readonly string[]): Promise<void> {
   const isLock = `${IS_GUARD} AND ${LOCK_ID} = ${lock.slice(lock.indexOf('('))}`;
-  return `SELECT pg_terminate_backend(pid) FROM pg_locks WHERE pid = ${sessionId} AND granted AND ${isLock}`;
+  // A driver that hides its sessions may have no pooler. It then unlocks this one, and the next holder may get it.
+  const isLeftOver = sql.sessionId === undefined ? "state = 'idle' OR pid = pg_backend_pid()" : 'true';
+  const end =
+    `SELECT CASE WHEN ${isLeftOver} THEN pg_terminate_backend(pid) END AS ended ` +
+    `FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE pid = ${sessionId} AND granted AND ${isLock}`;
+  // The pooler may have no session to spare, or give that very one.
+  for (let pauseMs = ASK_AGAIN_MS; pauseMs < ASK_FOR_MS; pauseMs *= 2) {
+    await sleep(pauseMs);
+    const answer = await askingOutside(sql)(end).catch(ignore);
+    if (answer?.rows.every(({ ended }) => ended)) return;
+  }
 }
 
 export function isDirect({ rows, sessionId }: OutsideResult): boolean {

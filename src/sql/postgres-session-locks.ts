@@ -1,7 +1,6 @@
-import type { Isolation } from '../contracts/control';
 import { ignore } from '../support/promises';
 import { endHolder } from './postgres-activity';
-import { ABORTED, NO_TRANSACTION } from './postgres-errors';
+import { ABORTED, classify, NO_TRANSACTION } from './postgres-errors';
 import * as statements from './postgres-sql';
 import type { SqlChannel, SqlResult } from './sql-channel';
 
@@ -19,7 +18,6 @@ interface Keeping {
 
 /** The transaction that commits. */
 interface Ending {
-  readonly level: Isolation | undefined;
   readonly readOnly: boolean;
   readonly leaseMs: number;
 }
@@ -33,8 +31,7 @@ export class SessionLocks {
   /** Those that a statement which failed half-way, or got no answer, may have left locked. */
   #strays = NONE;
   #keeping: Keeping | undefined;
-  /** Why the locks can no longer be trusted. */
-  #unchained: Error | undefined;
+  #lost = false;
 
   constructor(private readonly sql: SqlChannel) {}
 
@@ -48,6 +45,11 @@ export class SessionLocks {
 
   get anyStrays(): boolean {
     return this.#strays.length > 0;
+  }
+
+  /** See `TransactionControl.lostGuards`. */
+  get lost(): boolean {
+    return this.#lost;
   }
 
   /** Whether the transaction is to end with AND CHAIN. */
@@ -110,7 +112,6 @@ export class SessionLocks {
 
   async rollback(leaseMs: number): Promise<void> {
     const keeping = this.#keeping;
-    if (this.#unchained) throw this.#unchained;
     // In one message, since a pooler may give the next one to another session.
     const unlock = statements.unlockSession(this.#unkept([...this.#held, ...this.#strays]));
     // Under any other level, the SELECT would keep its snapshot, and hold back VACUUM.
@@ -120,44 +121,41 @@ export class SessionLocks {
     this.#ended();
   }
 
-  /** A COMMIT that fails leaves no transaction open, so what can fail is made to fail before it. */
-  async #commitAndChain(first: readonly string[], keeping: Keeping, ending: Ending): Promise<SqlResult> {
-    const { level = 'SERIALIZABLE', readOnly, leaseMs } = ending;
+  /** A COMMIT that fails leaves no transaction open, so what can be made to fail before it is. */
+  async #commitAndChain(first: readonly string[], keeping: Keeping, { readOnly, leaseMs }: Ending): Promise<SqlResult> {
     const checks = [...first, 'SET CONSTRAINTS ALL IMMEDIATE'];
     const limit = statements.silenceLimit(leaseMs);
-    if (level !== 'SERIALIZABLE' || this.#isDirect(keeping)) return this.sql.run([...checks, CHAIN, limit]);
+    if (this.#isDirect(keeping)) return this.sql.run([...checks, CHAIN, limit]);
     await this.sql.run(checks);
-    // Not so a serialization failure. But PgBouncer leaves the session with a client that has a message on its way.
-    const committed = this.sql.runAhead?.(CHAIN);
-    if (!committed) return this.sql.run([CHAIN, limit]);
+    // PgBouncer leaves the session with a client that has another message on its way.
+    const ahead = this.sql.runAhead?.(CHAIN);
     const start = statements.start({ isolation: 'READ COMMITTED', readOnly, guard: undefined }, false);
-    const reopened = this.sql.run(['ROLLBACK', ...start, limit, statements.BACKEND]);
-    const present = reopened.then(({ rows }) => rows[0]?.pid, ignore);
-    const result = await committed.catch(async (error: unknown) => {
-      await this.#noteUnchained(keeping, await present, error);
+    const reopened = ahead && this.sql.run(['ROLLBACK', ...start, limit, statements.BACKEND]);
+    const present = Promise.resolve(reopened?.then(({ rows }) => rows[0]?.pid, ignore));
+    const result = await (ahead ?? this.sql.run([CHAIN, limit])).catch((error: unknown) => {
+      if (classify(error, this.sql.codeOf(error)) === 'refused') this.#loseToPooler(keeping, present);
       throw error;
     });
-    return reopened.then(() => result);
+    await reopened;
+    return result;
   }
 
   async #rollBackAndChain(then: readonly string[], keeping: Keeping): Promise<void> {
     try {
       await this.sql.run(['ROLLBACK AND CHAIN', ...then]);
     } catch (error) {
-      if (this.sql.codeOf(error) !== NO_TRANSACTION) throw error;
-      const { rows } = await this.sql.run(['START TRANSACTION', ...then, statements.BACKEND]);
-      if (!this.#isDirect(keeping)) throw await this.#noteUnchained(keeping, rows[0]?.pid, error);
+      if (this.sql.codeOf(error) !== NO_TRANSACTION || !this.#isDirect(keeping)) throw error;
+      await this.sql.run(['START TRANSACTION', ...then]);
     }
   }
 
   /**
-   * Even the same session may have been lent meanwhile, to a client that the locks then let in. It goes with this
-   * connection. Any other has to be ended, or it would keep them for as long as the pooler keeps it.
+   * Even a session that this connection still has may have been lent meanwhile, to a client that the locks then let in.
+   * It ends with the connection. Any other would keep them for as long as the pooler keeps it.
    */
-  async #noteUnchained({ backend, locks }: Keeping, present: unknown, cause: unknown): Promise<Error> {
-    this.#unchained = new Error("After a refused COMMIT, a pooler may have lent out the guards' session.", { cause });
-    if (present !== backend) await this.sql.run([endHolder(Number(backend), locks)]).catch(ignore);
-    return this.#unchained;
+  #loseToPooler({ backend, locks }: Keeping, present: Promise<unknown>): void {
+    this.#lost = true;
+    void present.then((pid) => (pid === backend ? undefined : endHolder(this.sql, Number(backend), locks)));
   }
 
   #isDirect({ backend }: Keeping): boolean {

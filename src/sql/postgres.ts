@@ -55,6 +55,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     return this.sql.busyWith === 'cursor';
   }
 
+  get lostGuards(): boolean {
+    return this.sessionLocks.lost;
+  }
+
   get keepsGuardsInTransaction(): boolean {
     return this.sessionLocks.any;
   }

@@ -14,9 +14,7 @@ describe("PostgreSQL's session locks", () => {
       locks.add([LOCK]);
       locks.add([LOCK]);
       await locks.keep([LOCK]);
-      await (ending === 'commit'
-        ? locks.commit({ level: undefined, readOnly: false, leaseMs: 1000 })
-        : locks.rollback(1000));
+      await (ending === 'commit' ? locks.commit({ readOnly: false, leaseMs: 1000 }) : locks.rollback(1000));
       await locks.keep([]);
       await locks.rollback(1000);
       expect(sent.join().match(/pg_advisory_unlock\(/g)).to.have.length(2);

@@ -150,6 +150,7 @@ function sendCommit({ control, receipt, session }: Transaction): Promise<boolean
 function failCommit(transaction: Transaction, cause: unknown, keptGuards: boolean): Promise<true> {
   const { control } = transaction;
   const fault = control.classify(cause);
+  if (control.lostGuards) transaction.session.broken(cause);
   // A session that keeps guards can also be evicted after its COMMIT.
   if (fault === 'evicted' && !keptGuards) failBeforeCommit(transaction, cause);
   const refused = !['disconnected', 'evicted', 'other'].includes(fault) && !(cause instanceof Silence);

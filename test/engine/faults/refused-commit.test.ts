@@ -1,20 +1,20 @@
 // A COMMIT that fails begins no next transaction, so a pooler takes back the session together with its kept guards.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
-import { withLock, withTransaction } from 'locked-transactional';
+import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
 import { openSession } from '../../sql/raw-session';
 import { startPgBouncer } from '../../support/faults/pgbouncer';
 import { answerTo } from '../../support/faults/scene';
 import { startPeer } from '../../support/peer';
-import { describeRaces, incrementIn, newCounter, until } from '../../support/race';
+import { Barrier, describeRaces, incrementIn, newCounter, until } from '../../support/race';
 import { openStack, type Stack } from '../../support/stack';
-import { AMOUNT, prepareSale, Scene } from '../invariant/support/scene';
+import { AMOUNT, NEW, prepareSale, Scene } from '../invariant/support/scene';
 
 const GUARDS =
   "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 describeRaces(
-  "a serialization failure at the COMMIT on a job's session",
+  'a COMMIT that fails on a session that keeps a guard',
   { dialects: ['postgres'], redis: false },
   (direct, peer) => {
     const scene = new Scene(direct, peer);
@@ -76,6 +76,37 @@ describeRaces(
         await until('no guard is left', async () => Number(await scene.outsider.value(GUARDS)) === 0);
       });
     }
+
+    it("refuses a child at once, and frees the key, while a stranger has its parent's session", async () => {
+      const stack = await behindPooler(2, '?query_timeout=30000');
+      const key = await newCounter(stack);
+      const stranger = await openSession('postgres', stack.options.url!);
+      scene.afterTest(stranger.close);
+      const [hasRead, sessionLent] = [new Barrier(), new Barrier()];
+      let child!: Promise<string>;
+      const parent = withLockedTransaction(key, async () => {
+        const sale = async () => {
+          const sell = await prepareSale(stack, key);
+          hasRead.open();
+          await sessionLent.pass().then(sell);
+        };
+        child = answerTo(withTransaction(NEW, sale));
+        await hasRead.pass();
+        // Its rows are computed at COMMIT, under any level.
+        await stack.query('DECLARE failing CURSOR WITH HOLD FOR SELECT 1 / n FROM generate_series(0, 1) n');
+        stranger.run('BEGIN').then(
+          () => sessionLent.open(),
+          () => sessionLent.open(),
+        );
+        // Time enough to reach the pooler's queue.
+        await sleep(100);
+      });
+      expect([await answerTo(parent), await child])
+        .to.have.length(2)
+        .and.include('LockLostError')
+        .and.not.include('done');
+      await until('no guard is left', async () => Number(await scene.outsider.value(GUARDS)) === 0);
+    });
 
     it('is not confused with one that succeeds behind a pooler', async () => {
       const stack = await behindPooler(3);
