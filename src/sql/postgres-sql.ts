@@ -71,11 +71,12 @@ export function awaitGuard({ locks, leaseMs, waitMs }: LockRequest): string {
   return `SELECT ${ISOLATION}, ${limitSilence(leaseMs)}, set_config('lock_timeout', ${previous}, true)`;
 }
 
-export function waitForGuards({ locks, waitMs }: LockRequest): string[] {
+export function waitForGuards({ locks, waitMs, leaseMs }: LockRequest): string[] {
   // A lock_timeout of 0 waits for ever, and each key gets the whole of it.
   const limits = [`SET LOCAL lock_timeout = ${Math.max(1, waitMs)}`];
   if (locks.length > 1) limits.push(`SET LOCAL statement_timeout = ${waitMs + 250}`);
-  return [...limits, `SELECT ${each('pg_advisory_xact_lock', locks).join(', ')}`];
+  // Where each statement is a message of its own, a waiter that has frozen sends none after this one.
+  return [...limits, silenceLimit(leaseMs), `SELECT ${each('pg_advisory_xact_lock', locks).join(', ')}`];
 }
 
 /** For guards that the transaction holds. */

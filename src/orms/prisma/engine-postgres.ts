@@ -1,5 +1,6 @@
 import type { TransactionControl } from '../../contracts/control';
 import { postgresDialect, type Dialect } from '../../sql/dialects';
+import { NO_TRANSACTION } from '../../sql/postgres-errors';
 import { givesAnswer, type SqlChannel, type SqlResult } from '../../sql/sql-channel';
 import { accelerateLimitMs } from './accelerate';
 import type { Driver } from './connection';
@@ -11,6 +12,7 @@ import type { Client, TransactionRef } from './internals';
 
 /** The rest are executed: Prisma cannot read the `void` that a lock function returns. */
 const GIVES_ROWS = /(^|\*\/ )SHOW | AS (isolation|pid)\b/;
+const UNLOCKS = /^SELECT pg_advisory_unlock/;
 const CONNECTION_FAILURE = '08006';
 
 function codeOf(error: unknown): string | undefined {
@@ -50,7 +52,16 @@ class PostgresConnection extends EngineConnection {
   }
 
   protected override async scrub(): Promise<void> {
-    for (const sql of ['ROLLBACK', 'SELECT pg_advisory_unlock_all()']) await this.execute(sql);
+    await this.rollBackAndUnlock(['SELECT pg_advisory_unlock_all()']);
+  }
+
+  /** Between two transactions, a pooler would give the next statement to another session. */
+  private async rollBackAndUnlock(unlocks: readonly string[]): Promise<SqlResult> {
+    await this.execute('ROLLBACK AND CHAIN').catch((error: unknown) => {
+      if (codeOf(error) !== NO_TRANSACTION) throw error;
+    });
+    for (const sql of unlocks) await this.execute(sql);
+    return this.execute('ROLLBACK');
   }
 
   /** Otherwise the wait for a guard would use up the time that Accelerate gives the transaction. */
@@ -69,8 +80,10 @@ class PostgresConnection extends EngineConnection {
   /** One at a time, since the engine may prepare them. */
   private async run(statements: readonly string[]): Promise<SqlResult> {
     let result: SqlResult = { rows: [] };
-    for (const sql of statements) {
+    for (const [index, sql] of statements.entries()) {
       if (this.givenUp) throw new Error('The transaction was given up on between two of its statements.');
+      if (sql === 'ROLLBACK' && UNLOCKS.test(statements[index + 1] ?? ''))
+        return this.rollBackAndUnlock(statements.slice(index + 1));
       if (sql === 'COMMIT') return { rows: [], command: (await this.commit()) ? 'COMMIT' : 'ROLLBACK' };
       if (GIVES_ROWS.test(sql) || givesAnswer(sql)) result = await this.query(sql);
       else await (sql.startsWith('COMMIT') ? this.committing(this.execute(sql)) : this.execute(sql));

@@ -1,6 +1,7 @@
 import { expect } from 'chai';
-import { withLockedTransaction, withTransaction, type Isolation } from 'locked-transactional';
+import { detach, withLockedTransaction, withTransaction, type Isolation } from 'locked-transactional';
 import { startPeer, type Peer, type PeerContext } from '../../support/peer';
+import { refuse } from '../../support/race';
 import { databaseUrl, openStack, type Stack } from '../../support/stack';
 import { count, expectNothingLeft, postgresTargets, until } from '../../support/faults/inspect';
 import { startPgBouncer } from '../../support/faults/pgbouncer';
@@ -102,6 +103,29 @@ for (const target of postgresTargets) {
       expect(waitedMs).to.be.below(LEASE_MS + 800);
       expect(await frozen).to.equal('LockLostError');
       expect(await stack.rows.read(key)).to.equal(0);
+    });
+
+    it('evicts a waiter that has frozen, and then got the guard', async () => {
+      const key = await newCounter(stack);
+      let frozen!: Promise<string>;
+      await withLockedTransaction(key, async () => {
+        const options = { key, isolation: 'REPEATABLE READ', leaseMs: LEASE_MS } as const;
+        frozen = answerTo(
+          peer.run(({ withLockedTransaction }, options) => withLockedTransaction(options, () => {}), options),
+        );
+        await detach(guardIsAwaited);
+        peer.signal('SIGSTOP');
+      });
+      const next = withLockedTransaction({ key, waitMs: 4 * LEASE_MS }, () => {});
+      const answer = await answerTo(next).finally(() => peer.signal('SIGCONT'));
+      await frozen;
+      expect(answer).to.equal('done');
+    });
+
+    it('leaves no lock after the rollback of a key that was taken late', async () => {
+      const key = await newCounter(stack);
+      await answerTo(withTransaction(() => withLockedTransaction(key, () => increment(stack, key)).then(refuse)));
+      await expectNothingLeft(stack, key);
     });
 
     it('leaves no lock or setting on any session after a wait that timed out', async () => {
