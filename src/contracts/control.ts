@@ -106,6 +106,8 @@ export interface TransactionControl {
   readonly keepsGuardsInTransaction?: boolean;
   /** Whether a `commit` that the server refused has taken the kept guards with it. */
   readonly lostGuards?: boolean;
+  /** Called then, as the connection is closed: once no COMMIT on another connection relies on them. */
+  freeLostGuards?(): void;
   /** False if the server rolled back instead. */
   commit(): Promise<boolean>;
   /** Also undoes a `begin` that failed. */

@@ -31,7 +31,8 @@ export class SessionLocks {
   /** Those that a statement which failed half-way, or got no answer, may have left locked. */
   #strays = NONE;
   #keeping: Keeping | undefined;
-  #lost = false;
+  /** After a COMMIT that was refused behind a pooler. `present` is the session that the connection got next, if any. */
+  #lost: { readonly keeping: Keeping; readonly present: Promise<unknown> } | undefined;
 
   constructor(private readonly sql: SqlChannel) {}
 
@@ -47,9 +48,9 @@ export class SessionLocks {
     return this.#strays.length > 0;
   }
 
-  /** See `TransactionControl.lostGuards`. */
+  /** Even a session that comes back may have been lent meanwhile, to a client that the locks then let in. */
   get lost(): boolean {
-    return this.#lost;
+    return this.#lost !== undefined;
   }
 
   /** Whether the transaction is to end with AND CHAIN. */
@@ -121,6 +122,13 @@ export class SessionLocks {
     this.#ended();
   }
 
+  /** A session that the connection still has ends with it. Any other would keep the locks as long as the pooler keeps it. */
+  async freeLost(): Promise<void> {
+    if (!this.#lost) return;
+    const { backend, locks } = this.#lost.keeping;
+    if ((await this.#lost.present) !== backend) await endHolder(this.sql, Number(backend), locks);
+  }
+
   /** A COMMIT that fails leaves no transaction open, so what can be made to fail before it is. */
   async #commitAndChain(first: readonly string[], keeping: Keeping, { readOnly, leaseMs }: Ending): Promise<SqlResult> {
     const checks = [...first, 'SET CONSTRAINTS ALL IMMEDIATE'];
@@ -133,7 +141,7 @@ export class SessionLocks {
     const reopened = ahead && this.sql.run(['ROLLBACK', ...start, limit, statements.BACKEND]);
     const present = Promise.resolve(reopened?.then(({ rows }) => rows[0]?.pid, ignore));
     const result = await (ahead ?? this.sql.run([CHAIN, limit])).catch((error: unknown) => {
-      if (classify(error, this.sql.codeOf(error)) === 'refused') this.#loseToPooler(keeping, present);
+      if (classify(error, this.sql.codeOf(error)) === 'refused') this.#lost = { keeping, present };
       throw error;
     });
     await reopened;
@@ -147,15 +155,6 @@ export class SessionLocks {
       if (this.sql.codeOf(error) !== NO_TRANSACTION || !this.#isDirect(keeping)) throw error;
       await this.sql.run(['START TRANSACTION', ...then]);
     }
-  }
-
-  /**
-   * Even a session that this connection still has may have been lent meanwhile, to a client that the locks then let in.
-   * It ends with the connection. Any other would keep them for as long as the pooler keeps it.
-   */
-  #loseToPooler({ backend, locks }: Keeping, present: Promise<unknown>): void {
-    this.#lost = true;
-    void present.then((pid) => (pid === backend ? undefined : endHolder(this.sql, Number(backend), locks)));
   }
 
   #isDirect({ backend }: Keeping): boolean {

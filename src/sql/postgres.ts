@@ -159,6 +159,10 @@ export class PostgresControl extends StandardControl implements TransactionContr
     this.ended();
   }
 
+  freeLostGuards(): void {
+    void this.sessionLocks.freeLost();
+  }
+
   blocks(other: TransactionControl, minAgeMs: number, maxAgeMs: number, from?: 'outside'): Promise<boolean> {
     return isBlocking(this.sql, StandardControl.sessionIdOf(other), minAgeMs, maxAgeMs, from);
   }

@@ -284,6 +284,7 @@ export class Session implements Guard, OpenSession {
     // The method may have meant to put the setting back.
     const isUnfit = this.#dirty || Boolean(this.control.changedSession && this.#user?.cutShort);
     try {
+      if (this.control.lostGuards) this.control.freeLostGuards?.();
       return this.#connection.release(isUnfit)?.catch(report);
     } catch (error) {
       return void report(error);

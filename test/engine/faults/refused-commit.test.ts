@@ -2,14 +2,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'chai';
 import { withLock, withLockedTransaction, withTransaction } from 'locked-transactional';
+import { settlesWithin } from '../../../src/support/promises';
 import { openSession } from '../../sql/raw-session';
 import { startPgBouncer } from '../../support/faults/pgbouncer';
 import { answerTo } from '../../support/faults/scene';
 import { startPeer } from '../../support/peer';
 import { Barrier, describeRaces, incrementIn, newCounter, until } from '../../support/race';
 import { openStack, type Stack } from '../../support/stack';
+import { BLOCKED_COMMIT } from '../invariant/support/blocked-commit';
 import { AMOUNT, NEW, prepareSale, Scene } from '../invariant/support/scene';
 
+/** Its rows are computed at COMMIT, under any level. */
+const FAILS_AT_COMMIT = 'DECLARE failing CURSOR WITH HOLD FOR SELECT 1 / n FROM generate_series(0, 1) n';
 const GUARDS =
   "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
@@ -92,8 +96,7 @@ describeRaces(
         };
         child = answerTo(withTransaction(NEW, sale));
         await hasRead.pass();
-        // Its rows are computed at COMMIT, under any level.
-        await stack.query('DECLARE failing CURSOR WITH HOLD FOR SELECT 1 / n FROM generate_series(0, 1) n');
+        await stack.query(FAILS_AT_COMMIT);
         stranger.run('BEGIN').then(
           () => sessionLent.open(),
           () => sessionLent.open(),
@@ -106,6 +109,30 @@ describeRaces(
         .and.include('LockLostError')
         .and.not.include('done');
       await until('no guard is left', async () => Number(await scene.outsider.value(GUARDS)) === 0);
+    });
+
+    it("leaves the guard in place while a child's COMMIT is under way", async () => {
+      const { prepare, write, block, unblock, commitWaits } = BLOCKED_COMMIT.postgres;
+      await scene.outsider.run(...prepare);
+      const stack = await behindPooler(3, '?query_timeout=30000');
+      const key = await newCounter(stack);
+      const blocker = await openSession('postgres', direct.options.url!);
+      scene.afterTest(blocker.close);
+      await blocker.run(...block);
+      let child!: Promise<string>;
+      const parent = withLockedTransaction(key, async () => {
+        child = answerTo(
+          withTransaction(NEW, async () => (await prepareSale(stack, key))().then(() => stack.query(write))),
+        );
+        await until("the child's COMMIT waits", async () => Number(await scene.outsider.value(commitWaits)));
+        await stack.query(FAILS_AT_COMMIT);
+      });
+      expect(await answerTo(parent)).not.to.equal('done');
+      const rival = incrementIn(peer, key);
+      // Time enough for a rival that gets in to read the old row.
+      await settlesWithin(rival, 600);
+      await blocker.run(unblock);
+      expect([await child, await rival]).to.deep.equal(['done', AMOUNT]);
     });
 
     it('is not confused with one that succeeds behind a pooler', async () => {
