@@ -5,7 +5,6 @@ import { Timer } from '../../support/clock';
 import { ignore } from '../../support/promises';
 import { accelerateLimitMs, giveUpAfterMs, limitReached } from './accelerate';
 import type { PrismaConnection } from './connection';
-import { stopAfter } from './engine-stop';
 import { endTransaction, startTransaction } from './interactive';
 import type { Client, TransactionRef } from './internals';
 import { provesRollback } from './refused-commit';
@@ -51,7 +50,6 @@ export abstract class EngineConnection implements PrismaConnection {
       .then(() => this.scrub())
       .finally(() => this.end('rollback'))
       .then(ignore, ignore);
-    stopAfter(this.client, this.rollingBack);
     return undefined;
   }
 

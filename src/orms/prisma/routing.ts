@@ -11,6 +11,7 @@ import { driverFor } from './drivers';
 import { reads, textOf, writes } from './effects';
 import type { Client, Request, TransactionRef } from './internals';
 import { keepOrigins } from './origins';
+import { Shutdown } from './shutdown';
 import { SqliteTurns } from './sqlite-turns';
 import { stoppableWrite } from './stoppable-write';
 import { routeTransactions } from './transaction-calls';
@@ -47,7 +48,9 @@ export class Routing {
   }
 
   private constructor(private readonly client: Client) {
-    this.driver = driverFor(client);
+    const driver = driverFor(client);
+    const shutdown = new Shutdown(client);
+    this.driver = { ...driver, connect: () => shutdown.connect(() => driver.connect()) };
     this.turns = SqliteTurns.neededBy(client) ? new SqliteTurns() : undefined;
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);

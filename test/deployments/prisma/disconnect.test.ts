@@ -1,0 +1,64 @@
+// Prisma's own ROLLBACK would land between two statements of the library's transaction.
+import { expect } from 'chai';
+import { withLockedTransaction, withTransaction } from 'locked-transactional';
+import { settlesWithin } from '../../../src/support/promises';
+import type { Prisma } from '../../orms/prisma/scene';
+import { openSession } from '../../sql/raw-session';
+import { answerTo } from '../../support/faults/scene';
+import { newCounter, untilWaitingForRow } from '../../support/race';
+import { describeStack, openStack, type Stack } from '../../support/stack';
+
+const TARGETS = [
+  { orm: 'prisma', dialect: 'postgres' },
+  { orm: 'prisma', dialect: 'mariadb' },
+  { orm: 'prisma-foreign', dialect: 'postgres' },
+] as const;
+
+for (const target of TARGETS) {
+  describe(`$disconnect() under a transaction: ${describeStack(target)}`, () => {
+    let stack: Stack & { prisma: Prisma };
+    beforeEach(async () => void (stack = (await openStack(target)) as typeof stack));
+    afterEach(() => stack.close());
+
+    it('fails a call that was about to commit', async () => {
+      const key = await newCounter(stack);
+      let disconnected!: Promise<void>;
+      const call = withLockedTransaction(key, async () => {
+        await stack.rows.update(key, 1);
+        disconnected = stack.prisma.$disconnect();
+      });
+      const answer = await answerTo(call);
+      await disconnected;
+      expect([answer, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
+    });
+
+    for (const timeoutMs of [undefined, 300]) {
+      it(`stores no part of a request that waits for a row${timeoutMs ? ', and has timed out' : ''}`, async () => {
+        const { prisma } = stack;
+        const id = await newCounter(stack);
+        const other = await openSession(target.dialect, stack.options.url!);
+        await other.run(
+          'CREATE TABLE IF NOT EXISTS prisma_author (id varchar(191) PRIMARY KEY)',
+          'CREATE TABLE IF NOT EXISTS prisma_book (id varchar(191) PRIMARY KEY, author_id varchar(191) NOT NULL)',
+        );
+        await prisma.author.create({ data: { id, books: { create: { id } } } });
+        await other.run('BEGIN', `SELECT id FROM prisma_book WHERE id = '${id}' FOR UPDATE`);
+        const data = { books: { deleteMany: {}, create: { id: `new ${id}` } } };
+        const call = answerTo(
+          withLockedTransaction({ key: id, timeoutMs }, () => prisma.author.update({ where: { id }, data })),
+        );
+        await (timeoutMs ? call : untilWaitingForRow(stack));
+        const disconnected = prisma.$disconnect();
+        // Time enough for Prisma to queue a ROLLBACK.
+        await settlesWithin(disconnected, 100).then(other.close);
+        await disconnected;
+        expect(await call).to.equal(timeoutMs ? 'TransactionTimeoutError' : 'LockLostError');
+        expect(await prisma.book.findMany({ where: { authorId: id } })).to.deep.equal([{ id, authorId: id }]);
+      });
+    }
+
+    it('ends although a method with no key waits for it', async () => {
+      expect(await answerTo(withTransaction(() => stack.prisma.$disconnect()))).to.equal('UnexpectedRollbackError');
+    });
+  });
+}
