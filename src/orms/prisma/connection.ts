@@ -39,7 +39,7 @@ export interface Driver {
 }
 
 export function disconnected(): Error {
-  return new Error('The Prisma client was disconnected while the transaction was open.');
+  return new Error('The Prisma client was disconnected while the transaction was starting or open.');
 }
 
 export function connectionOf(link: TransactionLink): PrismaConnection {

@@ -2,46 +2,71 @@
 import type { TransactionLink } from '../../contracts/connection';
 import { DISCONNECT_MS } from '../../support/limits';
 import { ignore, settlesWithin } from '../../support/promises';
+import { Signal } from '../../support/signal';
 import { WaitGroup } from '../../support/wait-group';
 import { disconnected, type PrismaConnection } from './connection';
 import type { Client } from './internals';
 
+/** A connection that the library has not released. */
+interface InUse {
+  link: TransactionLink | undefined;
+  readonly released: Signal;
+}
+
 /** Has the library end its own transactions before the engine stops. */
 export class Shutdown {
-  readonly #links = new Set<{ link?: TransactionLink }>();
-  readonly #open = new WaitGroup();
-  /** Those that nobody else awaits. A Rust engine that is stopping would take no more of their requests. */
+  readonly #inUse = new Set<InUse>();
+  /** A Rust engine that is stopping would take no more of their requests. */
   readonly #rollbacks = new WaitGroup();
   #stopping: Promise<void> | undefined;
+  /** A pool that has ended may never answer those who were waiting for it. */
+  #stopped = new Signal();
 
   constructor({ _engine: engine }: Client) {
     const stop = engine.stop.bind(engine);
-    const endAndStop = async (): Promise<void> => {
-      for (const { link } of [...this.#links]) link?.broken(disconnected());
-      if (this.#open.count > 0) await settlesWithin(this.#open.drained(), DISCONNECT_MS);
-      if (this.#rollbacks.count > 0) await this.#rollbacks.drained();
-      return stop();
-    };
-    engine.stop = () => (this.#stopping ??= endAndStop().finally(() => (this.#stopping = undefined)));
+    engine.stop = () => (this.#stopping ??= this.#endTransactionsAnd(stop).finally(() => this.#noteStopped()));
   }
 
   /** During a stop it waits, and then connects the client again, as any query would. */
   connect(open: () => Promise<PrismaConnection>): Promise<PrismaConnection> {
-    const opened = this.#stopping?.catch(ignore).then(open) ?? open();
-    return opened.then((connection) => this.#follow(connection));
+    if (this.#stopping) return this.#stopping.catch(ignore).then(() => this.connect(open));
+    const opened = open().then((connection) => this.#follow(connection));
+    return this.#stopped.race(opened).catch((error: unknown) => {
+      opened.then((late) => late.release(false)).catch(ignore);
+      throw error;
+    });
+  }
+
+  async #endTransactionsAnd(stop: () => Promise<void>): Promise<void> {
+    const endings = [...this.#inUse].map(({ link, released }) => {
+      const ended = new Promise((resolve) => released.listen(resolve));
+      link?.broken(disconnected());
+      // A method with no key is not given up on, and may be the one that disconnects. A guard may outlast any limit.
+      return link?.hasKeys?.() ? ended : settlesWithin(ended, DISCONNECT_MS);
+    });
+    if (endings.length > 0) await Promise.all(endings);
+    if (this.#rollbacks.count > 0) await this.#rollbacks.drained();
+    return stop();
+  }
+
+  #noteStopped(): void {
+    const stopped = this.#stopped;
+    this.#stopping = undefined;
+    this.#stopped = new Signal();
+    stopped.raise(disconnected());
   }
 
   #follow(connection: PrismaConnection): PrismaConnection {
     const { bind, release } = connection;
-    const entry: { link?: TransactionLink } = {};
-    this.#links.add(entry);
-    this.#open.add();
+    const use: InUse = { link: undefined, released: new Signal() };
+    this.#inUse.add(use);
     connection.bind = (link) => {
-      bind.call(connection, (entry.link = link));
-      if (this.#stopping) queueMicrotask(() => this.#links.has(entry) && link.broken(disconnected()));
+      bind.call(connection, (use.link = link));
+      if (this.#stopping) queueMicrotask(() => use.released.raised || link.broken(disconnected()));
     };
     connection.release = (dirty) => {
-      if (this.#links.delete(entry)) this.#open.done();
+      this.#inUse.delete(use);
+      use.released.raise();
       const released = release.call(connection, dirty);
       const ending = connection.rollingBack ?? released;
       if (ending) this.#awaitRollback(ending);
