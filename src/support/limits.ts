@@ -52,7 +52,7 @@ export const CLOSING_MS = 1000;
 export const CONTENDED_MS = 1000;
 /** The longest that one statement waits for a guard: beyond PostgreSQL's default deadlock_timeout of a second. */
 export const GUARD_SLICE_MS = 1500;
-/** How long Prisma's `$disconnect()` waits for a transaction with no key to give up its connection. Twice ROLLBACK_MS. */
+/** How long an ORM that is stopping waits for a transaction with no key to give up its connection. Twice ROLLBACK_MS. */
 export const DISCONNECT_MS = 2000;
 /** How long an adapter may take to restore guards. Twice GUARD_SLICE_MS, so that a rival gives up first. */
 export const RESTORE_MS = 3000;

@@ -7,11 +7,11 @@ import { Hosts } from '../base/hosts';
 import { beginsInVain, boundaryErrorUnderLock, sendInTransaction } from '../base/statements';
 import { refuseWrappedBatches } from './batches';
 import { connectionOf, type Driver } from './connection';
+import { endingBeforeDisconnect } from './disconnect';
 import { driverFor } from './drivers';
 import { reads, textOf, writes } from './effects';
 import type { Client, Request, TransactionRef } from './internals';
 import { keepOrigins } from './origins';
-import { Shutdown } from './shutdown';
 import { SqliteTurns } from './sqlite-turns';
 import { stoppableWrite } from './stoppable-write';
 import { routeTransactions } from './transaction-calls';
@@ -48,9 +48,7 @@ export class Routing {
   }
 
   private constructor(private readonly client: Client) {
-    const driver = driverFor(client);
-    const shutdown = new Shutdown(client);
-    this.driver = { ...driver, connect: () => shutdown.connect(() => driver.connect()) };
+    this.driver = endingBeforeDisconnect(driverFor(client), client);
     this.turns = SqliteTurns.neededBy(client) ? new SqliteTurns() : undefined;
     const { _request: enter, _requestHandler: handler } = client;
     const send = handler.request.bind(handler);

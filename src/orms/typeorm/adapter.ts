@@ -86,7 +86,13 @@ export class TypeormAdapter implements Database {
         new Error('The DataSource is not initialized. Await dataSource.initialize() before the first call.'),
       );
     }
-    return this.driver.connect().then((runner) => RunnerConnection.open(this.resource, this.routing, runner));
+    return this.driver.connect().then((runner) => {
+      // On PostgreSQL, destroy() gives the connections of the listed runners to the pool's waiters. It waits for the rest.
+      if (runner.isReleased) throw new Error('The DataSource was destroyed while this call waited for a connection.');
+      const listed = (this.resource.driver as { connectedQueryRunners?: unknown[] }).connectedQueryRunners;
+      if (listed?.includes(runner)) listed.splice(listed.indexOf(runner), 1);
+      return RunnerConnection.open(this.resource, this.routing, runner);
+    });
   }
 
   resolve(handle: object): TransactionLink {

@@ -4,6 +4,7 @@ import type { DatabaseHost } from '../../contracts/host';
 import type { Begun } from '../../sql/dialects';
 import { isWrite, isWriteOrDdl } from '../../sql/statement-text';
 import type { Wait } from '../../support/promises';
+import type { Shutdown } from '../base/shutdown';
 import { asRunner, BY_LIBRARY, type Runner } from './runner';
 
 /** One kind of database behind TypeORM. */
@@ -17,6 +18,8 @@ export interface Driver {
   /** Whether DDL commits the transaction that it is sent in. */
   readonly commitsDdl?: boolean;
   readonly status?: StatusReader;
+  /** Where `destroy()` would end the connections that are in use. */
+  readonly shutdown?: Shutdown;
   /** See `Database.identity`. */
   identity?(): string | null;
   /** A runner for one transaction, with its connection. */

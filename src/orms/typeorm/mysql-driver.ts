@@ -7,6 +7,7 @@ import { IN_TRANSACTION, mysqlResult, type SqlResult } from '../../sql/sql-chann
 import { ignore } from '../../support/promises';
 import type { SqlDriver } from '../base/driver';
 import { DriverSession, isConflict, watchErrors } from '../base/session';
+import { Shutdown } from '../base/shutdown';
 import { connected, gatedRunner, type Driver, type StatusReader } from './driver';
 import { logged } from './logged';
 import { clientOf } from './runner';
@@ -88,8 +89,12 @@ export function mysqlDriver(dataSource: DataSource): Driver {
   const hints: MysqlHints = {};
   const dialect = mysqlDialect(hints);
   const withLeftLevel = new WeakSet<MysqlClient>();
+  const shutdown = new Shutdown(() => new Error('The DataSource was destroyed while the transaction was open.'));
+  const disconnect = dataSource.driver.disconnect.bind(dataSource.driver);
+  dataSource.driver.disconnect = () => shutdown.before(disconnect);
   return {
     hasGuard: true,
+    shutdown,
     identity: () => dialect.identity ?? null,
     connect: () => connected(gatedRunner(dataSource)),
     commitsDdl: true,

@@ -2,6 +2,7 @@ import type { DataSource } from 'typeorm';
 import type { Connection, Moment, TransactionLink } from '../../contracts/connection';
 import type { TransactionControl } from '../../contracts/control';
 import { ignore } from '../../support/promises';
+import type { InUse } from '../base/shutdown';
 import type { Session, Source } from './driver';
 import { gatedMethods, type Ending } from './gated-methods';
 import { listen } from './listeners';
@@ -25,6 +26,7 @@ const EVENTS = {
  */
 class Pooled {
   stopWatching: ((destroyed: boolean) => void) | undefined;
+  use: InUse | undefined;
 
   constructor(
     readonly session: Session,
@@ -75,9 +77,7 @@ export class RunnerConnection implements Connection {
 
   bind(link: TransactionLink): void {
     setLink(this.runner, link);
-    // destroy() releases the listed runners until none is left, and this one ignores that. The pool waits for it.
-    const listed = (this.dataSource.driver as { connectedQueryRunners?: unknown[] }).connectedQueryRunners;
-    if (!this.ending && listed?.includes(this.runner)) listed.splice(listed.indexOf(this.runner), 1);
+    if (!this.ending) (this.pooled.use ??= this.source.driver.shutdown?.add())?.bind(link);
     this.pooled.stopWatching ??= this.session.watch?.((cause) => link.broken(cause));
     const methods = gatedMethods(this.dataSource, this.source, this.runner, link, this.ending, this.work);
     if (this.ending) this.restoreRunner = override(this.runner, methods);
@@ -140,6 +140,7 @@ export class RunnerConnection implements Connection {
   private releaseNow(unfit: boolean): Promise<void> | undefined {
     const dirty = unfit || Boolean(this.work.afterwards?.abandoned);
     this.pooled.stopWatching?.(dirty);
+    this.pooled.use?.release();
     if (dirty && !this.session.destroy) return void this.rollBackWhenIdle().catch(ignore);
     if (dirty) this.session.destroy?.();
     return this.giveBack();
