@@ -36,6 +36,8 @@ export interface TransactionLink {
   member?(): object | undefined;
   /** The connection has broken. */
   broken(cause: unknown): void;
+  /** The same, as the ORM stops. The connection is then released without waiting for the method, even with no key. */
+  closing?(cause: unknown): void;
   /** A statement has failed unseen: after `send` had resolved, as a stream can, or before the transaction was adopted. */
   failedLate?(error: unknown): void;
   /** The user has got hold of the driver's connection, and may read or write unseen. */

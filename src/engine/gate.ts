@@ -1,5 +1,5 @@
 import type { Completion, Connection, Mark, TransactionLink } from '../contracts/connection';
-import { PropagationError } from '../errors';
+import { PropagationError, UnexpectedRollbackError } from '../errors';
 import { isNested } from '../locks/grants';
 import { NO_GRANTS } from '../locks/reliance';
 import { start, type Wait } from '../support/promises';
@@ -100,6 +100,13 @@ export class Gate implements TransactionLink {
 
   broken(cause: unknown): void {
     this.#root.transaction.session.broken(cause);
+  }
+
+  closing(cause: unknown): void {
+    this.broken(cause);
+    const message =
+      'The transaction was rolled back, since its ORM was disconnected. Await handle.close() before that.';
+    this.#root.transaction.abort(new UnexpectedRollbackError(message, { cause }), 'connection');
   }
 
   failedLate(error: unknown): void {

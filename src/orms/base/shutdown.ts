@@ -39,7 +39,7 @@ export class Shutdown {
     return {
       bind: (link) => {
         entry.link = link;
-        if (this.#stopping) queueMicrotask(() => entry.released.raised || link.broken(this.cause()));
+        if (this.#stopping) queueMicrotask(() => entry.released.raised || link.closing?.(this.cause()));
       },
       release: (ending) => {
         this.#entries.delete(entry);
@@ -54,8 +54,8 @@ export class Shutdown {
   async #endTransactionsAnd(stop: () => Promise<void>): Promise<void> {
     const releases = [...this.#entries].map(({ link, released }) => {
       const ended = new Promise((resolve) => released.listen(resolve));
-      link?.broken(this.cause());
-      // A method with no key is not given up on, and may be the one that stops the ORM. A guard may outlast any limit.
+      link?.closing?.(this.cause());
+      // A COMMIT on another connection may need a guard for longer than any limit.
       return link?.hasKeys?.() ? ended : settlesWithin(ended, DISCONNECT_MS);
     });
     if (releases.length > 0) await Promise.all(releases);

@@ -36,8 +36,13 @@ for (const target of TARGETS) {
       expect([answer, await stack.rows.read(key)]).to.deep.equal(['LockLostError', 0]);
     });
 
-    for (const timeoutMs of [undefined, 300]) {
-      it(`stores no part of a request that waits for a row${timeoutMs ? ', and has timed out' : ''}`, async () => {
+    for (const [kind, expected] of [
+      ['under a key', 'LockLostError'],
+      ['after a timeout', 'TransactionTimeoutError'],
+      ['with no key', 'UnexpectedRollbackError'],
+    ]) {
+      const timeoutMs = kind === 'after a timeout' ? 300 : undefined;
+      it(`stores no part of a request that waits for a row: ${kind}`, async () => {
         const { prisma } = stack;
         const id = await newCounter(stack);
         const other = await openSession(target.dialect, stack.options.url!);
@@ -48,15 +53,16 @@ for (const target of TARGETS) {
         await prisma.author.create({ data: { id, books: { create: { id } } } });
         await other.run('BEGIN', `SELECT id FROM prisma_book WHERE id = '${id}' FOR UPDATE`);
         const data = { books: { deleteMany: {}, create: { id: `new ${id}` } } };
+        const write = () => prisma.author.update({ where: { id }, data });
         const call = answerTo(
-          withLockedTransaction({ key: id, timeoutMs }, () => prisma.author.update({ where: { id }, data })),
+          kind === 'with no key' ? withTransaction(write) : withLockedTransaction({ key: id, timeoutMs }, write),
         );
         await (timeoutMs ? call : untilWaitingForRow(stack));
         const disconnected = prisma.$disconnect();
         // Time enough for Prisma to queue a ROLLBACK.
-        await settlesWithin(disconnected, 100).then(other.close);
+        await settlesWithin(disconnected, kind === 'with no key' ? DISCONNECT_MS + 200 : 100).then(other.close);
         await disconnected;
-        expect(await call).to.equal(timeoutMs ? 'TransactionTimeoutError' : 'LockLostError');
+        expect(await call).to.equal(expected);
         expect(await prisma.book.findMany({ where: { authorId: id } })).to.deep.equal([{ id, authorId: id }]);
       });
     }
