@@ -101,14 +101,14 @@ function goOn(request: Traced, hosts: Hosts, step: () => Promise<unknown>): Prom
   const own = request[ORIGIN];
   if (!own) return step();
   const other = origins.getStore();
-  const here = placeIn(hosts);
   if (own === other) {
-    if (!own.mayWrapQuery || isSame(here, own.caller)) own.noteUnwrapped();
+    if (!own.mayWrapQuery || isSame(placeIn(hosts), own.caller)) own.noteUnwrapped();
     return step();
   }
   // The context of that call has gone.
   if (own.mayWrapQuery) return Promise.reject(mixedUp());
   own.noteUnwrapped();
+  const here = placeIn(hosts);
   // Any other call may be running the task on purpose, and must not lose the query.
   if ([NOWHERE, own.caller, other?.caller].some((place) => isSame(here, place))) return own.runInAsyncScope(step);
   // The extension may have begun a call behind the queue. That is sound only where its own caller would give it the same.
